@@ -1,0 +1,118 @@
+//! Varlink: each message is one JSON object, ended by a NUL byte.
+
+use pathwarden_policies::{KeyError, Keys, PathName};
+use serde::{Deserialize, Serialize};
+
+pub const INTERFACE: &str = include_str!("io.pathwarden.varlink");
+pub const MAX_REQUEST_BYTES: usize = 1 << 20;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Edit {
+    pub name: PathName,
+    #[serde(default)]
+    pub settings: Keys,
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(tag = "method", content = "parameters", deny_unknown_fields)]
+pub enum Call {
+    #[serde(rename = "io.pathwarden.Create")]
+    Create(Edit),
+    #[serde(rename = "io.pathwarden.Set")]
+    Set(Edit),
+    #[serde(rename = "io.pathwarden.Run")]
+    Run {
+        name: Option<PathName>,
+        program: String,
+        #[serde(default)]
+        settings: Keys,
+        #[serde(default)]
+        dry_run: bool,
+    },
+    #[serde(rename = "io.pathwarden.Release")]
+    Release {
+        name: PathName,
+        #[serde(default)]
+        dry_run: bool,
+    },
+    #[serde(rename = "io.pathwarden.Reload")]
+    Reload {
+        #[serde(default)]
+        dry_run: bool,
+    },
+    #[serde(rename = "io.pathwarden.Switch")]
+    Switch { on: bool },
+    #[serde(rename = "io.pathwarden.List")]
+    List {},
+    #[serde(rename = "io.pathwarden.Show")]
+    Show { name: PathName },
+    #[serde(rename = "io.pathwarden.Status")]
+    Status {},
+    #[serde(rename = "org.varlink.service.GetInfo")]
+    GetInfo {},
+    #[serde(rename = "org.varlink.service.GetInterfaceDescription")]
+    GetInterfaceDescription { interface: String },
+}
+
+impl Call {
+    pub fn only_reads(&self) -> bool {
+        matches!(
+            self,
+            Self::List {}
+                | Self::Show { .. }
+                | Self::Status {}
+                | Self::GetInfo {}
+                | Self::GetInterfaceDescription { .. }
+        )
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(tag = "error", content = "parameters")]
+pub enum Failure {
+    #[error("{message}")]
+    #[serde(rename = "io.pathwarden.Invalid")]
+    Invalid { message: String },
+    #[error("{message}")]
+    #[serde(rename = "io.pathwarden.Refused")]
+    Refused { message: String },
+    #[error("{message}")]
+    #[serde(rename = "io.pathwarden.NotFound")]
+    NotFound { message: String },
+    #[error("{message}")]
+    #[serde(rename = "io.pathwarden.Denied")]
+    Denied { message: String },
+    #[error("the agent has no method {method:?}; is it older than this client?")]
+    #[serde(rename = "org.varlink.service.MethodNotFound")]
+    MethodNotFound { method: String },
+    #[error("the agent has no interface {interface:?}")]
+    #[serde(rename = "org.varlink.service.InterfaceNotFound")]
+    InterfaceNotFound { interface: String },
+}
+
+impl Failure {
+    /// The alternate form of `cause` is used, which spells out a chain of errors.
+    pub fn invalid(cause: impl std::fmt::Display) -> Self {
+        Self::Invalid { message: format!("{cause:#}") }
+    }
+
+    pub fn refused(cause: impl std::fmt::Display) -> Self {
+        Self::Refused { message: format!("{cause:#}") }
+    }
+}
+
+impl From<KeyError> for Failure {
+    fn from(error: KeyError) -> Self {
+        Self::invalid(error)
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Reply<T> {
+    Failed(Failure),
+    Done { parameters: T },
+}

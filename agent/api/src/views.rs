@@ -1,0 +1,150 @@
+//! What replies hold. `pathctl --json` prints these as they are.
+
+use pathwarden_policies::{Algorithm, CgroupPath, Cpu, Keys, PathName};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use strum::{Display, EnumIter};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    File,
+    Command,
+    Run,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, Display, EnumIter)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum PathState {
+    /// Its reservation is in force.
+    Active,
+    /// It is only counted.
+    Unreserved,
+    /// Its cgroup does not exist.
+    Unbound,
+    /// Its reservation does not fit.
+    Unadmitted,
+    /// The scheduler is not attached.
+    Suspended,
+}
+
+/// What took guaranteed time from a path.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, EnumIter)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Cause {
+    Realtime,
+    /// Interrupts, or a hypervisor's steal.
+    Interrupts,
+    Affinity,
+    CpuMax,
+    /// Too few CPUs are left for it.
+    Capacity,
+    /// The scheduler was off or ejected.
+    Detached,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ServerView {
+    pub cpu: Cpu,
+    pub budget_seconds: f64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ReservationView {
+    pub budget_seconds: f64,
+    pub period_seconds: f64,
+    pub cpus: f64,
+    pub algorithm: Algorithm,
+    pub servers: Vec<ServerView>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct CpuTime {
+    /// Unknown until the path has had a cgroup.
+    pub usage_seconds: Option<f64>,
+    pub guaranteed_seconds: f64,
+    pub reclaimed_seconds: f64,
+    pub overrun_seconds: f64,
+    pub shortfall_seconds: BTreeMap<Cause, f64>,
+    pub intruder: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct PathView {
+    pub name: PathName,
+    pub origin: Origin,
+    pub file: Option<String>,
+    pub cgroup: CgroupPath,
+    pub state: PathState,
+    pub reason: Option<String>,
+    pub settings: Keys,
+    pub overrides: Vec<String>,
+    pub reservation: Option<ReservationView>,
+    pub cpu: CpuTime,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Changed {
+    pub paths: Vec<PathView>,
+    pub released: Vec<PathName>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Listed {
+    pub paths: Vec<PathView>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Shown {
+    pub path: PathView,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum SchedulerState {
+    Attached,
+    /// No path needs it.
+    Idle,
+    Off,
+    Unavailable,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SchedulerView {
+    pub state: SchedulerState,
+    pub reason: Option<String>,
+    /// The sched_ext scheduler that the kernel says it is running.
+    pub loaded: Option<String>,
+    pub ejections: u64,
+    pub last_ejection: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct CpuView {
+    pub cpu: Cpu,
+    pub reserved: f64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ThrottlingView {
+    pub cgroup: String,
+    pub throttled_seconds: f64,
+    pub periods: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub scheduler: SchedulerView,
+    pub reservable: f64,
+    pub cpus: Vec<CpuView>,
+    pub paths: usize,
+    pub unbound: Vec<PathName>,
+    pub unadmitted: Vec<PathName>,
+    pub throttling: Vec<ThrottlingView>,
+    pub metrics: Option<String>,
+    pub problems: Vec<String>,
+}

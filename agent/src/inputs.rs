@@ -1,0 +1,77 @@
+//! Everything the kernel can tell the agent, behind one descriptor.
+
+use pathwarden_policies::PathName;
+use rustix::event::{Timespec, epoll};
+use rustix::net::netlink::{KOBJECT_UEVENT, SocketAddrNetlink};
+use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType};
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Input {
+    Cgroups,
+    Scheduler,
+    Devices,
+    /// The process that `pathctl run` became has exited.
+    JobEnded(PathName),
+}
+
+pub struct Inputs {
+    epoll: OwnedFd,
+    devices: OwnedFd,
+    meanings: BTreeMap<RawFd, Input>,
+}
+
+impl Inputs {
+    pub fn new() -> io::Result<Self> {
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let devices =
+            rustix::net::socket_with(AddressFamily::NETLINK, SocketType::DGRAM, flags, Some(KOBJECT_UEVENT))?;
+        rustix::net::bind(&devices, &SocketAddrNetlink::new(0, 1))?;
+        let mut inputs =
+            Self { epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?, devices, meanings: BTreeMap::new() };
+        inputs.meanings.insert(register(&inputs.epoll, inputs.devices.as_fd())?, Input::Devices);
+        Ok(inputs)
+    }
+
+    /// Closing `source` takes it out again.
+    pub fn add(&mut self, source: impl AsFd, meaning: Input) -> io::Result<()> {
+        self.meanings.insert(register(&self.epoll, source.as_fd())?, meaning);
+        Ok(())
+    }
+
+    pub fn pending(&self) -> Vec<Input> {
+        let mut ready = Vec::with_capacity(self.meanings.len());
+        let _ =
+            epoll::wait(&self.epoll, rustix::buffer::spare_capacity(&mut ready), Some(&Timespec::default()));
+        ready.iter().filter_map(|event| self.meanings.get(&(event.data.u64() as RawFd)).cloned()).collect()
+    }
+
+    /// Whether a CPU has finished coming or going since this was last asked.
+    pub fn cpus_changed(&self) -> bool {
+        let mut changed = false;
+        let mut headline = [0; 64];
+        loop {
+            match rustix::net::recv(&self.devices, &mut headline, RecvFlags::empty()) {
+                Ok((length, _)) => {
+                    changed |= String::from_utf8_lossy(&headline[..length]).contains("@/devices/system/cpu/")
+                }
+                // Some were lost.
+                Err(rustix::io::Errno::NOBUFS) => changed = true,
+                Err(_) => return changed,
+            }
+        }
+    }
+}
+
+fn register(epoll: &OwnedFd, source: BorrowedFd) -> io::Result<RawFd> {
+    epoll::add(epoll, source, epoll::EventData::new_u64(source.as_raw_fd() as u64), epoll::EventFlags::IN)?;
+    Ok(source.as_raw_fd())
+}
+
+impl AsFd for Inputs {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+}

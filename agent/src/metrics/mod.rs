@@ -1,0 +1,6 @@
+//! `/metrics`, for Prometheus.
+
+mod families;
+mod http;
+
+pub use http::Endpoint;

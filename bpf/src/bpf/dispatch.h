@@ -1,0 +1,166 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* Choosing what a CPU runs next. */
+#pragma once
+
+#include "wake.h"
+
+/* Bounds the work done in one go with interrupts off. */
+#define REVIEWS_AT_ONCE 16
+
+/* The number of offline CPUs that may still have waiting tasks. */
+static u32 nr_abandoned;
+
+static inline bool needs_review(task_t *task)
+{
+	return task->stale || (task->in_kernel && !task->hurried);
+}
+
+static inline task_t *next_to_review(cpu_t *cpu, u64 now_ns)
+{
+	task_t *task = (task_t *)waiting_first(&cpu->waiting, cpu, now_ns);
+
+	return task && needs_review(task) ? task : NULL;
+}
+
+/* Queues a waiting task afresh. This CPU's run queue is locked, which keeps the task here. */
+SUBPROG int requeue(cpu_t *cpu __arg_arena, task_t *task __arg_arena, s32 pid, u64 now_ns)
+{
+	struct task_struct *p = bpf_task_from_pid(pid);
+
+	if (!p)
+		return 0;
+	if (scx_bpf_task_cpu(p) == cpu->id && task_of(p) == task && task->state == TASK_WAITS) {
+		task_withdraw(task);
+		task_refresh(task, p, now_ns);
+		/* It was not throttled after all, so nothing needs to be done about its locks. */
+		if (!task->hurried && now_ns >= task->waits_since_ns + KERNEL_PATIENCE_NS)
+			task->in_kernel = false;
+		lock(&cpu->lock);
+		fair_join(cpu, task, now_ns);
+		if (!task_wait(cpu, task, false, now_ns) && task_takes_idle_time(task) && task->movable)
+			wake_idle_cpu(p);
+	}
+	bpf_task_release(p);
+	return 0;
+}
+
+/* Acts on waiting tasks that were poked, or have sat too long in the kernel. The CPU is locked. */
+SUBPROG int review_waiting(cpu_t *cpu __arg_arena, u64 now_ns)
+{
+	for (u32 done = zero; done < REVIEWS_AT_ONCE && can_loop; done++) {
+		task_t *task = next_to_review(cpu, now_ns);
+		s32 pid;
+
+		if (!task)
+			break;
+		pid = task->pid;
+		unlock(&cpu->lock);
+		requeue(cpu, task, pid, now_ns);
+		lock(&cpu->lock);
+	}
+	return 0;
+}
+
+/*
+ * An offline CPU no longer calls ops.dispatch. Its waiting tasks go to its local queue, from which
+ * the kernel runs those that must park there and pushes the rest back to us on other CPUs.
+ */
+SUBPROG bool evacuate(cpu_t *gone __arg_arena)
+{
+	bool emptied = false;
+
+	lock(&gone->lock);
+	while (gone->offline && scx_bpf_dispatch_nr_slots() > 1 && !emptied && can_loop) {
+		task_t *task = (task_t *)(waiting_first(&gone->waiting_system, gone, NEVER) ?:
+						  waiting_first(&gone->waiting, gone, NEVER));
+		struct task_struct *p;
+
+		emptied = !task;
+		if (emptied)
+			break;
+		task->state = TASK_CLAIMED;
+		p = bpf_task_from_pid(task->pid);
+		if (p) {
+			scx_bpf_dsq_insert(p, SCX_DSQ_LOCAL_ON | gone->id, SLICE_NS, 0);
+			bpf_task_release(p);
+		}
+	}
+	unlock(&gone->lock);
+	return emptied || !gone->offline;
+}
+
+SUBPROG int evacuate_offline_cpus(cpu_t *cpu __arg_arena)
+{
+	if (!__sync_lock_test_and_set(&nr_abandoned, 0))
+		return 0;
+	for (u32 id = zero; id < nr_cpus && can_loop; id++) {
+		if (!cpu_at(id)->offline || evacuate(cpu_at(id)))
+			continue;
+		__sync_fetch_and_add(&nr_abandoned, 1);
+		preempt(cpu);
+		break;
+	}
+	return 0;
+}
+
+/* Asks each tier in turn. Called and returns with the CPU locked, and drops it to look at others. */
+static inline bool choose(cpu_t *cpu, u64 now_ns)
+{
+	bool found;
+
+	if (guaranteed_pick(cpu, now_ns) || rescue_pick(cpu, now_ns))
+		return true;
+	if (cpu->root->children.root && balance_is_due(cpu, now_ns)) {
+		unlock(&cpu->lock);
+		found = balance(cpu, now_ns);
+		lock(&cpu->lock);
+		if (found)
+			return true;
+	}
+	if (fair_pick(cpu, now_ns))
+		return true;
+	unlock(&cpu->lock);
+	found = (nr_cpus > 1 && steal(cpu, now_ns)) || reclaimed_pick(cpu, now_ns);
+	lock(&cpu->lock);
+	return found;
+}
+
+/* The chosen task's turn begins. The CPU is locked. */
+static inline void begin_turn(cpu_t *cpu, u64 now_ns)
+{
+	cpu->current.task = cpu->next.task;
+	cpu->current.seat = cpu->next.seat;
+	cpu->current.tier = cpu->next.tier;
+	cpu->current.until_ns = cpu->next.until_ns;
+	cpu->next.task = NULL;
+	cpu->next.seat = NULL;
+	cpu->started_ns = now_ns;
+}
+
+/* The kernel started a task by itself: one that is almost dead, or any while it bypasses us. */
+static inline void begin_unplanned_turn(cpu_t *cpu, task_t *task, u64 now_ns)
+{
+	cpu->current.task = task;
+	cpu->current.seat = NULL;
+	cpu->current.tier = TIER_RESCUE;
+	cpu->current.until_ns = now_ns + MIN_SLICE_NS;
+	cpu->started_ns = now_ns;
+}
+
+/* On the tick: catches a CPU that went idle just as a task began to wait here. The CPU is locked. */
+static inline void advertise_surplus(cpu_t *cpu, u64 now_ns)
+{
+	entity_t *entity = search_under(cpu->root, cpu, FOR_ANOTHER_CPU, now_ns);
+	task_t *task = entity ? entity->task : NULL;
+	struct task_struct *p;
+
+	if (task)
+		surplus_mark(cpu, true);
+	else if (cpu->waiting.first && path_reclaims(waiting_task(cpu->waiting.first)->path))
+		task = waiting_task(cpu->waiting.first);
+	p = task ? bpf_task_from_pid(task->pid) : NULL;
+	if (!p)
+		return;
+	wake_idle_cpu(p);
+	bpf_task_release(p);
+}

@@ -1,0 +1,162 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* A task's record: what it is bound to, and taking it out of the queues when that changes. */
+#pragma once
+
+#include "settle.h"
+#include "waiting.h"
+
+#define SIGKILL 9
+#define PF_SIGNALED 0x400
+#define SCHED_IDLE 5
+#define NICE_0_PRIORITY 120
+#define JOBCTL_TRAP_FREEZE (1UL << 23)
+
+static inline void task_leave_path_queue(task_t *task)
+{
+	path_t *path = task->path;
+
+	/* Always through the lock: a CPU that has just unlinked the task may still be claiming it. */
+	if (!path || task->state == TASK_AWAY || task->state == TASK_RUNS)
+		return;
+	lock(&path->lock);
+	path_unlink(path, task);
+	unlock(&path->lock);
+}
+
+/* Takes a task that is not running out of every queue. No lock is held. */
+SUBPROG int task_withdraw(task_t *task __arg_arena)
+{
+	cpu_t *cpu = task->cpu;
+
+	if (task->state == TASK_AWAY)
+		return 0;
+	task_leave_path_queue(task);
+	lock(&cpu->lock);
+	waiting_remove(cpu, task);
+	entity_unlink(&task->fair);
+	task->state = TASK_AWAY;
+	unlock(&cpu->lock);
+	return 0;
+}
+
+/*
+ * The one way a task changes path. It is in no path's queue, and if it is running, its time has
+ * been settled and the caller is about to choose again. Takes over the reference to @path.
+ */
+static inline void task_rebind(task_t *task, path_t *path)
+{
+	path_t *old = task->path;
+
+	if (path != old) {
+		task->path = path;
+		task->queued.parent = NULL;
+		task->unqueued_ns = 0;
+	}
+	path_release(old);
+}
+
+/* A signal or the freezer takes effect only when the task runs. */
+static inline bool must_run_to_stop(const struct task_struct *p)
+{
+	return p->flags & PF_SIGNALED || p->pending.signal.sig[0] & 1UL << (SIGKILL - 1) ||
+	       p->jobctl & JOBCTL_TRAP_FREEZE;
+}
+
+/* Whether a budget or a cap can keep @task from running while CPUs idle. */
+static inline bool task_can_be_throttled(task_t *task)
+{
+	for (group_t *group = task->group; group && can_loop; group = group->parent)
+		if (group_is_capped(group))
+			return true;
+	return !task_is_fair(task);
+}
+
+/* Brings the record up to date. The task is in no tree of waiting tasks. */
+SUBPROG int task_refresh(task_t *task __arg_arena, struct task_struct *p __arg_trusted, u64 now_ns)
+{
+	bool overstayed = task->in_kernel && (task->hurried || (task->waits_since_ns &&
+		now_ns >= task->waits_since_ns + KERNEL_PATIENCE_NS));
+
+	/* Kernel threads and the agent belong to no path, so that none can throttle them. */
+	if (task->stale && __sync_lock_test_and_set(&task->stale, 0)) {
+		task->system = p->flags & PF_KTHREAD || p->tgid == agent_tgid;
+		task_rebind(task, task->system ? NULL : path_hold_above(p));
+	}
+	task->pid = p->pid;
+	task->stuck = is_migration_disabled(p);
+	task->movable = !task->stuck && p->nr_cpus_allowed > 1;
+	task->hurried = (overstayed || must_run_to_stop(p)) && task_can_be_throttled(task);
+	return 0;
+}
+
+/*
+ * Tells the scheduler that something about a task has changed. The caller does not hold the task's
+ * run queue, so its CPU does the work: at once if the task is runnable, else when it wakes.
+ */
+SUBPROG int task_poke(task_t *task __arg_arena)
+{
+	cpu_t *cpu;
+
+	/* A task that moves after this sees the flag; one that moved before has its CPU read below. */
+	__sync_lock_test_and_set(&task->stale, 1);
+	cpu = task->cpu;
+	lock(&cpu->lock);
+	if (task->cpu == cpu && task->state != TASK_AWAY) {
+		if (task->waiting.linked && !task->system)
+			tree_move(&cpu->waiting, &task->waiting, 0);
+		preempt(cpu);
+	}
+	unlock(&cpu->lock);
+	return 0;
+}
+
+static inline void poke(struct task_struct *p)
+{
+	task_t *task = task_of(p);
+
+	if (task)
+		IRQS_OFF(task_poke(task));
+}
+
+static inline void poke_process(struct task_struct *p)
+{
+	struct task_struct *thread;
+
+	bpf_rcu_read_lock();
+	bpf_for_each(task, thread, p, BPF_TASK_ITER_PROC_THREADS)
+		poke(thread);
+	bpf_rcu_read_unlock();
+}
+
+static inline void task_read_mask(task_t *task, const struct cpumask *mask)
+{
+	u64 words[MASK_WORDS] = {};
+
+	bpf_probe_read_kernel(words, (nr_cpus + 63) / 64 * sizeof(u64), mask);
+	for (int word = 0; word < MASK_WORDS; word++)
+		((volatile word_t *)task->mask)[word] = words[word];
+}
+
+/* Each step of nice is a factor of 1.25. The weight that ops.set_weight passes is too coarse above 15. */
+static inline void task_read_weight(task_t *task, const struct task_struct *p)
+{
+	u64 weight = NORMAL_WEIGHT;
+
+	for (s32 nice = p->static_prio - NICE_0_PRIORITY; nice && can_loop; nice += nice < 0 ? 1 : -1)
+		weight = nice < 0 ? weight * 5 / 4 : weight * 4 / 5;
+	task->fair.idle = task->queued.idle = p->policy == SCHED_IDLE;
+	if (task->fair.idle)
+		weight = IDLE_WEIGHT;
+	entity_reweigh(&task->fair, weight);
+	task->queued.weight = weight;
+}
+
+/* The task is in no queue. Its place among its old siblings means nothing among the new. */
+static inline void task_set_group(task_t *task, group_t *group)
+{
+	group_t *old = task->group;
+
+	task->group = group_hold(group);
+	task->fair.parent = task->queued.parent = NULL;
+	group_release(old);
+}

@@ -1,0 +1,75 @@
+//! Loading, attaching and pinning.
+
+use crate::generated::{OpenSchedulerSkel, SchedulerSkelBuilder};
+use anyhow::{Context, Result, ensure};
+use libbpf_rs::{AsRawLibbpf, MapCore, OpenObject, PrintLevel, libbpf_sys};
+use pathwarden_policies::MAX_CPUS;
+use scx_utils::{NR_CPU_IDS, Topology, compat, scx_ops_attach, scx_ops_load, scx_ops_open};
+use std::mem::MaybeUninit;
+use std::path::{Path, PathBuf};
+
+/// Pins live in a folder named after the BPF object, so another build never mistakes them for its own.
+pub(crate) fn pins_of_this_build(pins: &Path) -> PathBuf {
+    pins.join(env!("BPF_BUILD_ID"))
+}
+
+fn log(level: PrintLevel, message: String) {
+    match level {
+        PrintLevel::Warn => tracing::warn!("{}", message.trim_end()),
+        _ => tracing::debug!("{}", message.trim_end()),
+    }
+}
+
+fn describe_host(open: &mut OpenSchedulerSkel) -> Result<()> {
+    ensure!(*NR_CPU_IDS <= MAX_CPUS, "this host can have {} CPUs, and the limit is {MAX_CPUS}", *NR_CPU_IDS);
+    let constants = open.maps.rodata_data.as_mut().context("the scheduler has no constants")?;
+    constants.nr_cpus = *NR_CPU_IDS as u32;
+    for (&id, cpu) in &Topology::new().context("cannot read the CPU topology")?.all_cpus {
+        constants.cache_of_cpu[id] = cpu.llc_id as u32;
+        constants.node_of_cpu[id] = cpu.node_id as u32;
+    }
+    Ok(())
+}
+
+/// Makes the scheduler the host's, and pins it under `pins`, which must be on a BPF file system.
+/// `make_way` runs once it has passed the verifier, to remove any scheduler that it replaces.
+pub fn attach(pins: &Path, make_way: impl FnOnce() -> Result<()>) -> Result<()> {
+    libbpf_rs::set_print(Some((PrintLevel::Info, log)));
+    let mut object = MaybeUninit::<OpenObject>::uninit();
+    let options: Option<libbpf_sys::bpf_object_open_opts> = None;
+    let mut open = scx_ops_open!(SchedulerSkelBuilder::default(), &mut object, pathwarden, options)?;
+    describe_host(&mut open)?;
+
+    let ops = open.struct_ops.pathwarden_mut();
+    // Without these three, the kernel gives such tasks a slice of its own, outside every budget.
+    ops.flags =
+        *compat::SCX_OPS_ENQ_LAST | *compat::SCX_OPS_ENQ_EXITING | *compat::SCX_OPS_ENQ_MIGRATION_DISABLED;
+    ops.flags |= *compat::SCX_OPS_ALLOW_QUEUED_WAKEUP;
+    // The scheduler follows hotplug itself, so a change since opening is no reason to refuse.
+    ops.hotplug_seq = 0;
+
+    let mut skeleton = scx_ops_load!(open, pathwarden, uei)?;
+    // The macro attaches this map itself, after the hooks.
+    // SAFETY: the pointer is that of a map in the live skeleton.
+    unsafe {
+        libbpf_sys::bpf_map__set_autoattach(skeleton.maps.pathwarden.as_libbpf_object().as_ptr(), false)
+    };
+    make_way()?;
+    let mut link = scx_ops_attach!(skeleton, pathwarden)?;
+
+    let folder = pins_of_this_build(pins);
+    std::fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    let (maps, links) = (&mut skeleton.maps, &mut skeleton.links);
+    // Timers stop when nothing in user space holds their map.
+    for map in [&mut maps.timers, &mut maps.events, &mut maps.paths, &mut maps.withheld, &mut maps.throttling]
+    {
+        map.pin(folder.join(map.name()))?;
+    }
+    for (name, hook) in [("on_cgroup_move", &mut links.on_cgroup_move), ("on_signal", &mut links.on_signal)] {
+        hook.as_mut().with_context(|| format!("{name} is not attached"))?.pin(folder.join(name))?;
+    }
+    skeleton.progs.control.pin(folder.join("control"))?;
+    // Last, so that a crash before this leaves nothing in force.
+    link.pin(folder.join("scheduler"))?;
+    Ok(())
+}

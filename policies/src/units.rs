@@ -1,0 +1,192 @@
+//! Times and amounts of CPU, as people write them.
+
+use crate::{Invalid, invalid};
+use rust_decimal::Decimal;
+use rust_decimal::prelude::ToPrimitive;
+use std::fmt;
+use std::iter::Sum;
+use std::ops::{Add, AddAssign, Sub, SubAssign};
+use std::str::FromStr;
+use std::time::Duration;
+
+const BILLION: u64 = 1_000_000_000;
+
+/// Splits `2.5 ms` into its number and its unit.
+fn quantity(text: &str) -> Result<(Decimal, &str), Invalid> {
+    let text = text.trim();
+    let (number, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    if unit.starts_with(',') {
+        invalid!("{text:?} has a comma: write decimals with a point, and no separator for thousands");
+    }
+    match Decimal::from_str(number) {
+        Ok(number) => Ok((number, unit.trim())),
+        Err(_) if text.starts_with('-') => invalid!("{text:?} is negative"),
+        Err(_) => invalid!("{text:?} does not start with a number"),
+    }
+}
+
+fn scaled(text: &str, number: Decimal, factor: u64) -> Result<u64, Invalid> {
+    let value = number.checked_mul(factor.into()).and_then(|value| value.round().to_u64());
+    value.ok_or_else(|| Invalid(format!("{text:?} is too large")))
+}
+
+pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
+    let (number, unit) = quantity(text)?;
+    let nanoseconds = match unit.to_lowercase().as_str() {
+        "ns" | "nsec" => 1,
+        // The micro sign and the Greek letter look alike.
+        "us" | "usec" | "\u{b5}s" | "\u{3bc}s" => 1_000,
+        "ms" | "msec" => 1_000_000,
+        "s" | "sec" => BILLION,
+        "" => invalid!("{:?} has no unit: write {number}us, {number}ms or {number}s", text.trim()),
+        "m" => invalid!("{:?} is ambiguous as a time: write {number}ms for milliseconds", text.trim()),
+        _ => invalid!("{:?} has the unknown unit {unit:?}: use ns, us, ms or s", text.trim()),
+    };
+    scaled(text, number, nanoseconds).map(Duration::from_nanos)
+}
+
+/// `duration` in the largest unit that it fills, exactly, so that it can be typed back.
+pub fn show_duration(duration: Duration) -> String {
+    let (scale, unit) = match duration.as_nanos() {
+        0..1_000_000 => (3, "us"),
+        1_000_000..1_000_000_000 => (6, "ms"),
+        _ => (9, "s"),
+    };
+    format!("{}{unit}", Decimal::from_i128_with_scale(duration.as_nanos() as i128, scale).normalize())
+}
+
+/// An amount of CPU time per unit of time.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Bandwidth(u64);
+
+impl Bandwidth {
+    pub const ZERO: Self = Self(0);
+
+    pub const fn percent(percent: u64) -> Self {
+        Self(percent * (BILLION / 100))
+    }
+
+    /// Rounded down, so that thirds of a CPU add up to no more than they should.
+    pub fn of(budget: Duration, period: Duration) -> Self {
+        Self((budget.as_nanos() * u128::from(BILLION) / period.as_nanos()).try_into().unwrap_or(u64::MAX))
+    }
+
+    /// The time that this bandwidth amounts to over `period`.
+    pub fn over(self, period: Duration) -> Duration {
+        let nanoseconds = period.as_nanos() * u128::from(self.0) / u128::from(BILLION);
+        Duration::from_nanos(nanoseconds.try_into().unwrap_or(u64::MAX))
+    }
+
+    pub fn billionths(self) -> u64 {
+        self.0
+    }
+
+    pub fn cpus(self) -> f64 {
+        self.0 as f64 / BILLION as f64
+    }
+}
+
+impl FromStr for Bandwidth {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let (number, unit) = quantity(text)?;
+        let billionths = match unit {
+            "" => BILLION,
+            "%" => BILLION / 100,
+            "m" => BILLION / 1000,
+            _ if parse_duration(text).is_ok() => {
+                invalid!("{0:?} is a time: give the period too, as in {0}/100ms", text.trim())
+            }
+            _ => invalid!("{:?} is not an amount of CPU: write 0.5, 500m, 50% or 5ms/10ms", text.trim()),
+        };
+        scaled(text, number, billionths).map(Self)
+    }
+}
+
+impl fmt::Display for Bandwidth {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Decimal::from_i128_with_scale(self.0.into(), 9).round_dp(6).normalize().fmt(out)
+    }
+}
+
+impl Add for Bandwidth {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
+    }
+}
+
+/// Stops at zero: what is left of an overbooked CPU is nothing.
+impl Sub for Bandwidth {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+}
+
+impl AddAssign for Bandwidth {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}
+
+impl SubAssign for Bandwidth {
+    fn sub_assign(&mut self, other: Self) {
+        *self = *self - other;
+    }
+}
+
+impl Sum for Bandwidth {
+    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
+        amounts.fold(Self::ZERO, Add::add)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_usual_spelling_of_a_time_reads_the_same() {
+        for text in
+            ["2ms", " 2 ms ", "2MS", "2000us", "2000µs", "2000μs", "0.002s", ".002 s", "2.0ms", "2\u{a0}ms"]
+        {
+            assert_eq!(parse_duration(text), Ok(Duration::from_millis(2)), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_bad_time_is_refused_with_its_cause() {
+        for (text, cause) in [
+            ("2", "no unit"),
+            ("500m", "ambiguous"),
+            ("1,5ms", "comma"),
+            ("-1ms", "negative"),
+            ("2 parsecs", "unknown unit"),
+            ("ms", "number"),
+            ("99999999999999999999s", "too large"),
+        ] {
+            assert!(parse_duration(text).unwrap_err().0.contains(cause), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_shown_time_can_be_typed_back() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..1000 {
+            let time = Duration::from_nanos(random.u64(..) >> random.u32(20..64));
+            assert_eq!(parse_duration(&show_duration(time)), Ok(time));
+        }
+    }
+
+    #[test]
+    fn every_usual_spelling_of_half_a_cpu_reads_the_same() {
+        for text in ["0.5", ".5", "500m", "50%", "50 %"] {
+            assert_eq!(text.parse(), Ok(Bandwidth::percent(50)), "{text}");
+        }
+    }
+}

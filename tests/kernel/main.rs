@@ -1,0 +1,5 @@
+//! Tests on a real kernel. The first module in a test's name is the machine it needs, which
+//! `guest/run-tests` boots.
+
+mod one_cpu;
+mod two_cpus;

@@ -1,0 +1,3 @@
+//! Two CPUs on the real clock. Periods are long, because emulated wake-ups jitter by milliseconds.
+
+mod servers;

@@ -1,0 +1,121 @@
+//! Workloads that want all the CPU they can get.
+
+use crate::system::{cpu_time, fork, sleep_until};
+use pathwarden_tests::supply::Run;
+use pathwarden_tests::{now, us};
+use rustix::time::ClockId;
+use std::io::{Read, Write};
+use std::os::unix::fs::FileExt;
+use std::time::Duration;
+
+/// Instructions that the emulator gets through at almost no cost to the host.
+pub fn burn() {
+    // SAFETY: these do nothing.
+    unsafe { std::arch::asm!(".rept 500", "nop", ".endr", options(nomem, nostack)) }
+}
+
+/// Uses `amount` of CPU time.
+pub fn work(amount: Duration) {
+    let end = cpu_time() + amount;
+    loop {
+        let left = end.saturating_sub(cpu_time());
+        if left.is_zero() {
+            return;
+        }
+        // Reading the clock is slow to emulate, so it is read less often far from the end.
+        (0..left.as_micros().min(200)).for_each(|_| burn());
+    }
+}
+
+pub fn in_threads(threads: usize, step: fn()) -> ! {
+    let repeat = move || -> ! {
+        loop {
+            step();
+        }
+    };
+    // All exist before any runs, or a small budget would take minutes to make them.
+    let gate = std::sync::Arc::new(std::sync::Barrier::new(threads));
+    for _ in 1..threads {
+        let gate = gate.clone();
+        let thread = std::thread::Builder::new().stack_size(64 << 10);
+        let body = move || {
+            gate.wait();
+            repeat()
+        };
+        thread.spawn(body).unwrap();
+    }
+    gate.wait();
+    repeat()
+}
+
+pub fn nap() {
+    work(us(200));
+    std::thread::sleep(us(100));
+}
+
+pub fn fork_and_wait() {
+    fork(|| work(us(100)));
+    rustix::process::wait(rustix::process::WaitOptions::empty()).unwrap();
+}
+
+pub fn multiply() {
+    fork(|| in_threads(1, multiply));
+}
+
+/// A scheduler that charges whoever the tick finds would never charge this.
+pub fn dodge() -> ! {
+    let tick: Duration = rustix::time::clock_getres(ClockId::MonotonicCoarse).try_into().unwrap();
+    loop {
+        // The kernel puts its ticks on whole multiples of their length.
+        let next = tick * (now().div_duration_f64(tick) as u32 + 1);
+        while now() < next - us(100) {
+            (0..20).for_each(|_| burn());
+        }
+        sleep_until(next + us(50));
+    }
+}
+
+pub fn scribble(file: &str) -> ! {
+    let (file, block) = (std::fs::File::create(file).unwrap(), vec![1; 4 << 20]);
+    loop {
+        file.write_all_at(&block, 0).unwrap();
+    }
+}
+
+pub fn record(start: Duration, span: Duration) -> Vec<Run> {
+    /// Longer than an interrupt, and shorter than any turn of another task.
+    const GAP: Duration = us(60);
+
+    let mut runs: Vec<Run> = Vec::with_capacity(1 << 14);
+    sleep_until(start);
+    loop {
+        (0..8).for_each(|_| burn());
+        let (before, had, at) = (now(), cpu_time(), now());
+        match runs.last_mut() {
+            // It lost the CPU between the clocks, so they do not describe one moment.
+            _ if at - before > GAP => continue,
+            Some(run) if at - run.end <= GAP => (run.end, run.had_at_end) = (at, had),
+            _ => runs.push(Run { start: at, had_at_start: had, end: at, had_at_end: had }),
+        }
+        if at >= start + span {
+            return runs;
+        }
+    }
+}
+
+pub fn pipe(rounds: u32) -> Duration {
+    let ((mut calls, mut call), (mut echoes, mut echo)) =
+        (std::io::pipe().unwrap(), std::io::pipe().unwrap());
+    let warm_up = rounds / 10;
+    fork(|| {
+        (0..warm_up + rounds)
+            .for_each(|_| calls.read_exact(&mut [0]).and_then(|()| echo.write_all(&[0])).unwrap())
+    });
+    let mut trips = |count| {
+        (0..count).for_each(|_| call.write_all(&[0]).and_then(|()| echoes.read_exact(&mut [0])).unwrap())
+    };
+    trips(warm_up);
+    let started = now();
+    trips(rounds);
+    (now() - started) / rounds
+}

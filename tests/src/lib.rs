@@ -1,0 +1,61 @@
+//! What the kernel tests, the benchmarks and the demo are built from. All of it but [`supply`]
+//! runs in the guest only.
+
+mod agent;
+mod cgroup;
+mod lab;
+pub mod mix;
+mod process;
+pub mod supply;
+
+pub use agent::{Agent, Metrics, Outcome, pathctl};
+pub use cgroup::{Cgroup, shares};
+pub use lab::{Lab, idle_time, scheduler};
+pub use process::Process;
+
+use std::time::Duration;
+
+pub const fn ms(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+pub const fn us(count: u64) -> Duration {
+    Duration::from_micros(count)
+}
+
+/// The monotonic clock, which all processes share.
+pub fn now() -> Duration {
+    rustix::time::clock_gettime(rustix::time::ClockId::Monotonic).try_into().unwrap()
+}
+
+/// Waits for `condition`, and returns how long that took.
+#[track_caller]
+pub fn wait_until(what: &str, patience: Duration, mut condition: impl FnMut() -> bool) -> Duration {
+    let started = now();
+    while !condition() {
+        assert!(now() - started < patience, "waited {patience:?} in vain until {what}");
+        std::thread::sleep(((now() - started) / 10).clamp(ms(1), ms(200)));
+    }
+    now() - started
+}
+
+#[track_caller]
+pub fn assert_near(what: &str, measured: &[f64], expected: &[f64], tolerance: f64) {
+    assert_eq!(measured.len(), expected.len());
+    let near =
+        measured.iter().zip(expected).all(|(measured, expected)| (measured - expected).abs() <= tolerance);
+    assert!(near, "{what}: measured {measured:.4?}, expected {expected:.4?} within {tolerance}");
+}
+
+/// The value that `fraction` of `values` do not exceed.
+pub fn percentile(values: &[Duration], fraction: f64) -> Duration {
+    let mut sorted = values.to_vec();
+    sorted.sort();
+    sorted[((sorted.len() as f64 * fraction).ceil() as usize).saturating_sub(1)]
+}
+
+/// Runs a shell command that must succeed, and returns what it printed.
+#[track_caller]
+pub fn shell(script: &str) -> String {
+    Outcome::of(std::process::Command::new("bash").args(["-ec", script])).succeeded()
+}
