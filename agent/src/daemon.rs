@@ -68,6 +68,8 @@ async fn serve(options: &Options) -> Result<()> {
     let mut warden = Warden::start(options, Desk(sender))?;
     // SAFETY: the descriptor is owned by the registration, so it stays open and the same throughout.
     let inputs = unsafe { AsyncFd::register(warden.inputs.as_fd().try_clone_to_owned()?) }?;
+    sd_notify::notify(&[sd_notify::NotifyState::Ready])
+        .context("cannot tell systemd that the agent is ready")?;
     tracing::info!(socket = %options.socket.display(), "ready");
 
     loop {

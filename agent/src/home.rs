@@ -67,6 +67,7 @@ impl Home {
         }
         command
             .args(SLEEP)
+            .env_remove("NOTIFY_SOCKET")
             .process_group(0)
             .stdin(Stdio::null())
             .stdout(Stdio::piped())

@@ -48,6 +48,9 @@ pub struct Account {
     subtree: Option<Tally>,
     ceded: Duration,
     usage: Duration,
+    /// What the scheduler has counted since the cgroup was last read.
+    unread: Duration,
+    fair: Tally,
     guaranteed: Tally,
     reclaimed: Tally,
     overrun: Tally,
@@ -63,7 +66,17 @@ impl Account {
         let known = subtree.source == cgroup;
         let growth = subtree.observe(cgroup, reading);
         self.usage = self.usage.max(subtree.total.saturating_sub(self.ceded));
+        self.unread = Duration::ZERO;
         if known { growth } else { Duration::ZERO }
+    }
+
+    /// The cgroup has gone and taken its figure along, so the scheduler's stands in for the last of
+    /// it. Returns that use, to be ceded.
+    pub fn observe_removal(&mut self) -> Duration {
+        let unread = std::mem::take(&mut self.unread);
+        self.subtree.iter_mut().for_each(|subtree| subtree.total += unread);
+        self.usage += unread;
+        unread
     }
 
     pub fn cede(&mut self, usage: Duration) {
@@ -72,9 +85,10 @@ impl Account {
 
     pub fn observe_scheduler(&mut self, counters: Counters) {
         let serial = counters.serial;
-        self.guaranteed.observe(serial, counters.guaranteed);
-        self.reclaimed.observe(serial, counters.reclaimed);
-        self.overrun.observe(serial, counters.overrun);
+        self.unread += self.fair.observe(serial, counters.fair)
+            + self.guaranteed.observe(serial, counters.guaranteed)
+            + self.reclaimed.observe(serial, counters.reclaimed)
+            + self.overrun.observe(serial, counters.overrun);
         for (cause, lost) in [
             (Cause::Realtime, counters.lost_to_realtime),
             (Cause::Interrupts, counters.lost_to_interrupts),

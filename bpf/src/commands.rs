@@ -18,6 +18,7 @@ pub struct ServerId(u64);
 pub struct Counters {
     /// Differs whenever the counters have started again from zero.
     pub serial: u64,
+    pub fair: Duration,
     pub guaranteed: Duration,
     pub reclaimed: Duration,
     pub overrun: Duration,
@@ -152,6 +153,7 @@ impl Scheduler {
             let lost = |cause: intf::pw_cause| Duration::from_nanos(counters.shortfall_ns[cause as usize]);
             Counters {
                 serial,
+                fair: Duration::from_nanos(counters.fair_ns),
                 guaranteed: Duration::from_nanos(counters.guaranteed_ns),
                 reclaimed: Duration::from_nanos(counters.reclaimed_ns),
                 overrun: Duration::from_nanos(counters.overrun_ns),

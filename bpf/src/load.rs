@@ -60,12 +60,22 @@ pub fn attach(pins: &Path, make_way: impl FnOnce() -> Result<()>) -> Result<()> 
     let folder = pins_of_this_build(pins);
     std::fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let (maps, links) = (&mut skeleton.maps, &mut skeleton.links);
-    // Timers stop when nothing in user space holds their map.
-    for map in [&mut maps.timers, &mut maps.events, &mut maps.paths, &mut maps.withheld, &mut maps.throttling]
-    {
+    // Timers and task work stop when nothing in user space holds their map.
+    for map in [
+        &mut maps.timers,
+        &mut maps.returns,
+        &mut maps.events,
+        &mut maps.paths,
+        &mut maps.withheld,
+        &mut maps.throttling,
+    ] {
         map.pin(folder.join(map.name()))?;
     }
-    for (name, hook) in [("on_cgroup_move", &mut links.on_cgroup_move), ("on_signal", &mut links.on_signal)] {
+    for (name, hook) in [
+        ("on_cgroup_move", &mut links.on_cgroup_move),
+        ("on_signal", &mut links.on_signal),
+        ("on_switch", &mut links.on_switch),
+    ] {
         hook.as_mut().with_context(|| format!("{name} is not attached"))?.pin(folder.join(name))?;
     }
     skeleton.progs.control.pin(folder.join("control"))?;

@@ -2,4 +2,7 @@
 //! `guest/run-tests` boots.
 
 mod one_cpu;
+mod stock;
+mod stress;
+mod systemd;
 mod two_cpus;

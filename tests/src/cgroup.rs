@@ -87,6 +87,15 @@ impl Cgroup {
         self.run(&format!("spin {threads}"))
     }
 
+    /// Starts spinners outside, where no small budget slows their making, and moves them in.
+    pub fn crowd(&self, threads: usize) -> Process {
+        let process = Self::make("nursery").spin(threads);
+        let tasks = format!("/proc/{}/task", process.id());
+        wait_until("the threads exist", ms(120_000), || fs::read_dir(&tasks).unwrap().count() == threads);
+        self.adopt(&process);
+        process
+    }
+
     /// Kills everything in it, and returns how long that took.
     pub fn kill(&self) -> Duration {
         self.write("cgroup.kill", "1");

@@ -14,10 +14,11 @@ pub fn scheduler() -> Option<String> {
     fs::read_to_string("/sys/kernel/sched_ext/root/ops").ok().map(|name| name.trim().to_owned())
 }
 
-/// Summed over CPUs.
-pub fn idle_time() -> Duration {
-    let uptime = fs::read_to_string("/proc/uptime").unwrap();
-    Duration::from_secs_f64(uptime.split_whitespace().nth(1).unwrap().parse().unwrap())
+/// The time that any task has run, summed over CPUs.
+pub fn busy_time() -> Duration {
+    let statistics = fs::read_to_string("/proc/schedstat").unwrap();
+    let cpus = statistics.lines().filter(|line| line.starts_with("cpu"));
+    cpus.map(|line| Duration::from_nanos(line.split(' ').nth(7).unwrap().parse().unwrap())).sum()
 }
 
 /// Copies the programs into the guest's memory, where no timing waits on the host's disk.

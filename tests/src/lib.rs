@@ -3,6 +3,7 @@
 
 mod agent;
 mod cgroup;
+mod fifo;
 mod lab;
 pub mod mix;
 mod process;
@@ -10,7 +11,8 @@ pub mod supply;
 
 pub use agent::{Agent, Metrics, Outcome, pathctl};
 pub use cgroup::{Cgroup, shares};
-pub use lab::{Lab, idle_time, scheduler};
+pub use fifo::Fifo;
+pub use lab::{Lab, busy_time, scheduler};
 pub use process::Process;
 
 use std::time::Duration;
@@ -58,4 +60,13 @@ pub fn percentile(values: &[Duration], fraction: f64) -> Duration {
 #[track_caller]
 pub fn shell(script: &str) -> String {
     Outcome::of(std::process::Command::new("bash").args(["-ec", script])).succeeded()
+}
+
+/// Rows as a Markdown table.
+pub fn table(heading: &[&str], rows: Vec<Vec<String>>) -> String {
+    comfy_table::Table::new()
+        .load_preset(comfy_table::presets::ASCII_MARKDOWN)
+        .set_header(heading)
+        .add_rows(rows)
+        .to_string()
 }

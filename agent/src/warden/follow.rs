@@ -98,7 +98,12 @@ impl Warden {
 
     fn rebook(&mut self, names: &BTreeSet<PathName>) -> Plan {
         let mut plan = Plan::default();
-        names.iter().for_each(|name| self.bind(name));
+        for name in names {
+            // A cgroup that has gone is read for the last time.
+            self.sample_scheduler(name);
+            self.note_standing(name);
+            self.bind(name);
+        }
         self.book_all(&self.copies_of(names), &mut plan);
         plan
     }

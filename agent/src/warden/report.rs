@@ -41,12 +41,13 @@ impl Warden {
 
     fn sample_usage(&mut self, name: &PathName) {
         let path = &self.paths[name];
+        let Some(id) = path.id else { return };
         // The id is read last: if it is still the same, the figure was this cgroup's.
-        let Some((usage, id)) = cgroups::cpu_usage(&path.cgroup).zip(path.id) else { return };
-        if cgroups::id(&path.cgroup) != Some(id) {
-            return;
-        }
-        let growth = self.ledger.account(name).observe_usage(id, usage);
+        let growth = match cgroups::cpu_usage(&path.cgroup).filter(|_| cgroups::id(&path.cgroup) == Some(id))
+        {
+            Some(usage) => self.ledger.account(name).observe_usage(id, usage),
+            None => self.ledger.account(name).observe_removal(),
+        };
         if let Some(outer) = path.cgroup.lineage().skip(1).find_map(|above| self.by_cgroup.get(&above)) {
             self.ledger.account(outer).cede(growth);
         }

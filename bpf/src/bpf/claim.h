@@ -91,3 +91,21 @@ SUBPROG int claim(cpu_t *cpu __arg_arena)
 	bpf_task_release(p);
 	return 0;
 }
+
+/*
+ * A task is enqueued before its CPU has finished switching away from it, and each BPF program that
+ * runs meanwhile disables its migration for a moment. Linux 6.18 takes that for a fatal error if it
+ * is moving the task just then. So a CPU that has claimed one from afar waits, with no lock held.
+ */
+SUBPROG int await_switch(task_t *task __arg_arena)
+{
+	struct task_struct *claimed = bpf_task_from_pid(task->pid);
+
+	if (!claimed)
+		return 0;
+	/* The field's width differs between kernels. */
+	while (BPF_CORE_READ_BITFIELD(claimed, on_cpu) && task->state == TASK_CLAIMED && can_loop)
+		barrier();
+	bpf_task_release(claimed);
+	return 0;
+}

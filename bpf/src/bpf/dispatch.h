@@ -2,6 +2,7 @@
 /* Choosing what a CPU runs next. */
 #pragma once
 
+#include "holders.h"
 #include "wake.h"
 
 /* Bounds the work done in one go with interrupts off. */
@@ -32,9 +33,8 @@ SUBPROG int requeue(cpu_t *cpu __arg_arena, task_t *task __arg_arena, s32 pid, u
 	if (scx_bpf_task_cpu(p) == cpu->id && task_of(p) == task && task->state == TASK_WAITS) {
 		task_withdraw(task);
 		task_refresh(task, p, now_ns);
-		/* It was not throttled after all, so nothing needs to be done about its locks. */
-		if (!task->hurried && now_ns >= task->waits_since_ns + KERNEL_PATIENCE_NS)
-			task->in_kernel = false;
+		if (task->in_kernel && task->hurried)
+			holder_await_return(task, p);
 		lock(&cpu->lock);
 		fair_join(cpu, task, now_ns);
 		if (!task_wait(cpu, task, false, now_ns) && task_takes_idle_time(task) && task->movable)
@@ -110,6 +110,13 @@ static inline bool choose(cpu_t *cpu, u64 now_ns)
 
 	if (guaranteed_pick(cpu, now_ns) || rescue_pick(cpu, now_ns))
 		return true;
+	if (cpu->has_dying) {
+		unlock(&cpu->lock);
+		found = cpu->has_dying = scx_bpf_dsq_move_to_local(DYING_QUEUE, 0);
+		lock(&cpu->lock);
+		if (found)
+			return true;
+	}
 	if (cpu->root->children.root && balance_is_due(cpu, now_ns)) {
 		unlock(&cpu->lock);
 		found = balance(cpu, now_ns);
@@ -128,7 +135,13 @@ static inline bool choose(cpu_t *cpu, u64 now_ns)
 /* The chosen task's turn begins. The CPU is locked. */
 static inline void begin_turn(cpu_t *cpu, u64 now_ns)
 {
-	cpu->current.task = cpu->next.task;
+	task_t *task = cpu->next.task;
+
+	if (!task->hurried && cpu->next.tier != TIER_RESCUE) {
+		task->in_kernel = false;
+		task->hurried_ns = 0;
+	}
+	cpu->current.task = task;
 	cpu->current.seat = cpu->next.seat;
 	cpu->current.tier = cpu->next.tier;
 	cpu->current.until_ns = cpu->next.until_ns;
@@ -137,7 +150,7 @@ static inline void begin_turn(cpu_t *cpu, u64 now_ns)
 	cpu->started_ns = now_ns;
 }
 
-/* The kernel started a task by itself: one that is almost dead, or any while it bypasses us. */
+/* A task starts that we did not choose by name: a dying one, or any while the kernel bypasses us. */
 static inline void begin_unplanned_turn(cpu_t *cpu, task_t *task, u64 now_ns)
 {
 	cpu->current.task = task;

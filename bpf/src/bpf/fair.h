@@ -33,7 +33,8 @@ SUBPROG int fair_join(cpu_t *cpu __arg_arena, task_t *task __arg_arena, u64 now_
 /* How long @task may run in this tier before a cap needs looking at: zero if one is spent. */
 static inline u64 fair_allowance(cpu_t *cpu, task_t *task, u64 now_ns)
 {
-	return task->hurried ? NEVER : cap_allowance(task->group, cpu, 0, now_ns);
+	/* Whether it still needs the hurry is looked at often. */
+	return task->hurried ? 4 * MIN_SLICE_NS : cap_allowance(task->group, cpu, 0, now_ns);
 }
 
 static inline void fair_grant(cpu_t *cpu, task_t *task, u64 now_ns)

@@ -135,7 +135,8 @@ static inline group_t *group_create(struct cgroup *cgroup)
 	group->parent = parent ? group_hold(parent) : NULL;
 	group->id = cgroup->kn->id;
 	group->cgroup = (u64)cgroup;
-	group->references = 1;
+	/* The root is never freed. */
+	group->references = parent ? 1 : 2;
 	group->level = cgroup->level;
 	group->inside.group = group;
 	bpf_for(id, 0, nr_cpus) {

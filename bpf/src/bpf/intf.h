@@ -44,6 +44,7 @@ struct pw_spec {
 };
 
 struct pw_counters {
+	u64 fair_ns;
 	u64 guaranteed_ns;
 	u64 reclaimed_ns;
 	u64 overrun_ns;

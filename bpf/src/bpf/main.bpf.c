@@ -57,10 +57,10 @@ void BPF_STRUCT_OPS(pw_enqueue, struct task_struct *p, u64 flags)
 		return;
 	if (task->state != TASK_RUNS)
 		task_withdraw(task);
-	/* Past exit_notify it has microseconds left, and may have no pid to be found by. */
 	if (p->exit_state) {
 		task_withdraw(task);
-		scx_bpf_dsq_insert(p, SCX_DSQ_LOCAL, SLICE_NS, 0);
+		scx_bpf_dsq_insert(p, DYING_QUEUE, SLICE_NS, 0);
+		cpu->has_dying = true;
 		scx_bpf_kick_cpu(cpu->id, SCX_KICK_IDLE);
 		return;
 	}
@@ -107,13 +107,17 @@ void BPF_STRUCT_OPS(pw_dispatch, s32 id, struct task_struct *previous)
 
 	found = choose(cpu, now_ns);
 	keep = found && task_is_running_on(cpu->next.task, cpu);
+	cpu->idle = !found;
 	if (found && !keep) {
+		task_t *chosen = cpu->next.task;
+
 		unlock(&cpu->lock);
+		if (chosen && chosen->cpu != cpu)
+			await_switch(chosen);
 		return;
 	}
 	if (keep)
 		begin_turn(cpu, now_ns);
-	cpu->idle = !found;
 	cpu->due_ns = plan_end(cpu, now_ns);
 	unlock(&cpu->lock);
 
@@ -274,13 +278,14 @@ s32 BPF_STRUCT_OPS_SLEEPABLE(pw_init_task, struct task_struct *p, struct scx_ini
 	task_t *task;
 
 	use_arena();
-	task = address && group ? slab_alloc(&host->tasks) : NULL;
+	task = address ? slab_alloc(&host->tasks) : NULL;
 	if (!task)
 		return -ENOMEM;
 	task->fair.task = task->queued.task = task;
 	task->fair.weight = task->queued.weight = NORMAL_WEIGHT;
 	task->cpu = cpu_at(0);
-	task->group = group_hold(group);
+	/* While the kernel unloads us, tasks still fork after their cgroups have been taken away. */
+	task->group = group_hold(group ?: cpu_at(0)->root->group);
 	task->address = (u64)p;
 	/* A child is not in its own cgroup yet, so its path is looked up when it first wakes. */
 	task->stale = true;
@@ -297,6 +302,7 @@ void BPF_STRUCT_OPS(pw_exit_task, struct task_struct *p, struct scx_exit_task_ar
 	if (!address || !task)
 		return;
 	*address = 0;
+	holder_forget(task);
 	IRQS_OFF({
 		task_withdraw(task);
 		task_rebind(task, NULL);
@@ -359,9 +365,12 @@ void BPF_STRUCT_OPS(pw_cpu_offline, s32 id)
 	use_arena();
 	cpu_at(id)->offline = true;
 	__sync_fetch_and_add(&nr_abandoned, 1);
-	bpf_for(other, 0, nr_cpus)
-		if (!cpu_at(other)->offline)
-			preempt(cpu_at(other));
+	bpf_for(other, 0, nr_cpus) {
+		if (cpu_at(other)->offline)
+			continue;
+		cpu_at(other)->has_dying = true;
+		preempt(cpu_at(other));
+	}
 }
 
 static inline int cpu_init(u32 id, const struct cpumask *online)
@@ -403,7 +412,7 @@ s32 BPF_STRUCT_OPS_SLEEPABLE(pw_init)
 			break;
 	}
 	scx_bpf_put_cpumask(online);
-	return error;
+	return error ?: scx_bpf_create_dsq(DYING_QUEUE, NUMA_NO_NODE);
 }
 
 void BPF_STRUCT_OPS(pw_exit, struct scx_exit_info *info)

@@ -78,15 +78,20 @@ SUBPROG int timer_follow_plan(cpu_t *cpu __arg_arena, u64 now_ns)
 	u32 id = cpu->id;
 	struct pw_timer *slot;
 
-	if (due_ns > now_ns) {
-		if (due_ns >= cpu->armed_ns)
-			return 0;
-		/* A timer is pinned where it is armed, and a change of property runs ops from afar. */
-		slot = bpf_map_lookup_elem(&timers, &id);
-		if (slot && id == bpf_get_smp_processor_id() && timer_start(cpu, &slot->timer, due_ns))
-			return 0;
+	if (due_ns > now_ns && due_ns >= cpu->armed_ns)
+		return 0;
+	/* A timer is pinned where it is armed, and a change of property runs ops from afar. */
+	if (due_ns <= now_ns || id != bpf_get_smp_processor_id()) {
+		preempt(cpu);
+		return 0;
 	}
-	preempt(cpu);
+	/*
+	 * Arming can fail for a moment, and for good once the pins are gone. A busy CPU then has its
+	 * tick, and must be left to run: it may be the one that is unloading us. An idle one retries.
+	 */
+	slot = bpf_map_lookup_elem(&timers, &id);
+	if (slot && !timer_start(cpu, &slot->timer, due_ns) && cpu->idle)
+		preempt(cpu);
 	return 0;
 }
 

@@ -58,6 +58,8 @@ SUBPROG int settle(cpu_t *cpu __arg_arena, u64 runtime_ns, u64 now_ns)
 		return 0;
 	task->settled_ns = runtime_ns;
 	task->unqueued_ns += ran_ns;
+	if (task->hurried)
+		task->hurried_ns += ran_ns;
 
 	if (seat)
 		charge_server(seat, ran_ns);
@@ -65,6 +67,8 @@ SUBPROG int settle(cpu_t *cpu __arg_arena, u64 runtime_ns, u64 now_ns)
 		reclaimed_charge(path, ran_ns);
 	else if (!reserved && !task_is_fair(task))
 		charge_excess(path, ran_ns);
+	else if (!reserved && path)
+		__sync_fetch_and_add(&path->counters.fair_ns, ran_ns);
 
 	if (task->fair.link.linked)
 		unweighed_ns = entity_charge(&task->fair, ran_ns,

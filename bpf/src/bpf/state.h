@@ -24,6 +24,9 @@
 /* The shortest turn worth a switch. */
 #define MIN_SLICE_NS (50 * USEC)
 
+/* A kernel queue for tasks past exit_notify, which have microseconds left and may have no pid. */
+#define DYING_QUEUE 0
+
 typedef struct pw_entity __arena entity_t;
 typedef struct pw_share __arena share_t;
 typedef struct pw_group __arena group_t;
@@ -141,6 +144,7 @@ struct pw_task {
 	u64 settled_ns;	 /* the part of sum_exec_runtime that has been charged */
 	u64 unqueued_ns; /* run since it last stood in its path's queue */
 	u64 waits_since_ns;
+	u64 hurried_ns; /* run in a hurry since its last proper turn */
 	u64 address;
 	s32 pid;
 	u32 state;
@@ -148,6 +152,7 @@ struct pw_task {
 	bool system;   /* a kernel thread or the agent */
 	bool hurried;  /* let past its budget and caps, to die or to leave the kernel */
 	bool in_kernel; /* preempted there, so it may hold a lock */
+	bool awaited;	/* has an entry in the map of returns to user space */
 	bool stuck;    /* migration is disabled */
 	bool movable;
 	bool stranded;
@@ -183,6 +188,7 @@ struct pw_cpu {
 	bool running; /* between ops.running and ops.stopping */
 	bool idle;
 	bool offline;
+	bool has_dying; /* it has put a task in DYING_QUEUE */
 	struct pw_grant current;
 	struct pw_grant next; /* chosen, and not yet running */
 	u64 started_ns;

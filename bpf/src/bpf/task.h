@@ -5,6 +5,9 @@
 #include "settle.h"
 #include "waiting.h"
 
+/* A task is hurried out of the kernel for no longer than this. */
+#define MAX_HURRY_NS (20 * MSEC)
+
 #define SIGKILL 9
 #define PF_SIGNALED 0x400
 #define SCHED_IDLE 5
@@ -71,11 +74,33 @@ static inline bool task_can_be_throttled(task_t *task)
 	return !task_is_fair(task);
 }
 
+/* With migration disabled on a CPU where its path has no server, it could not use its budget. */
+static inline bool task_is_marooned(task_t *task)
+{
+	bool marooned = task->stuck && task->path;
+
+	if (!marooned)
+		return false;
+	lock(&task->path->lock);
+	for (seat_t *seat = task->path->seats; seat && can_loop; seat = seat->next)
+		marooned &= seat->cpu != task->cpu;
+	unlock(&task->path->lock);
+	return marooned;
+}
+
+static inline bool task_has_overstayed(task_t *task, u64 now_ns)
+{
+	if (task->hurried_ns >= MAX_HURRY_NS)
+		task->in_kernel = false;
+	if (!task->in_kernel || task->hurried)
+		return task->in_kernel;
+	return task->waits_since_ns && now_ns >= task->waits_since_ns + KERNEL_PATIENCE_NS;
+}
+
 /* Brings the record up to date. The task is in no tree of waiting tasks. */
 SUBPROG int task_refresh(task_t *task __arg_arena, struct task_struct *p __arg_trusted, u64 now_ns)
 {
-	bool overstayed = task->in_kernel && (task->hurried || (task->waits_since_ns &&
-		now_ns >= task->waits_since_ns + KERNEL_PATIENCE_NS));
+	bool needs_cpu;
 
 	/* Kernel threads and the agent belong to no path, so that none can throttle them. */
 	if (task->stale && __sync_lock_test_and_set(&task->stale, 0)) {
@@ -85,7 +110,10 @@ SUBPROG int task_refresh(task_t *task __arg_arena, struct task_struct *p __arg_t
 	task->pid = p->pid;
 	task->stuck = is_migration_disabled(p);
 	task->movable = !task->stuck && p->nr_cpus_allowed > 1;
-	task->hurried = (overstayed || must_run_to_stop(p)) && task_can_be_throttled(task);
+	needs_cpu = task_has_overstayed(task, now_ns) || must_run_to_stop(p) || task_is_marooned(task);
+	task->hurried = needs_cpu && task_can_be_throttled(task);
+	if (needs_cpu && !task->hurried)
+		task->in_kernel = false;
 	return 0;
 }
 

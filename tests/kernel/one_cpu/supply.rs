@@ -50,9 +50,9 @@ fn a_hard_path_alone_leaves_the_rest_idle() {
     assert!(longest_run(&runs) <= ms(3) + LATENCY, "{:?}", longest_run(&runs));
 
     let _spinners = path.spin(3);
-    let (started, idle) = (now(), idle_time());
+    let (started, busy) = (now(), busy_time());
     let share = shares(&[&path], ms(2000))[0];
-    let idle = (idle_time() - idle).div_duration_f64(now() - started);
+    let idle = 1.0 - (busy_time() - busy).div_duration_f64(now() - started);
     assert_near("the path, and idle time", &[share, idle], &[0.3, 0.7], 0.01);
 }
 

@@ -1,3 +1,5 @@
 //! Two CPUs on the real clock. Periods are long, because emulated wake-ups jitter by milliseconds.
 
+mod disruption;
+mod fairness;
 mod servers;

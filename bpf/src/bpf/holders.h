@@ -1,0 +1,84 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * A task that is throttled in the middle of a system call or fault may hold any kernel lock, and
+ * whoever needs that lock would wait as long as it does. So one that has been left in the kernel
+ * for KERNEL_PATIENCE_NS is hurried until it is about to return to user space, where it holds none.
+ * That happens at most once between two proper turns, and the time is charged as debt.
+ */
+#pragma once
+
+#include "task.h"
+
+extern int bpf_task_work_schedule_resume(struct task_struct *p, struct bpf_task_work *work, void *map,
+					 bpf_task_work_callback_t callback) __weak __ksym;
+/* The name that Linux 6.18 gives it. */
+extern int bpf_task_work_schedule_resume_impl(struct task_struct *p, struct bpf_task_work *work, void *map,
+					      bpf_task_work_callback_t callback, void *program) __weak __ksym;
+
+struct pw_return {
+	struct bpf_task_work work;
+};
+
+/* By the address of the task's record. An entry stays until the task exits. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, 65536);
+	__type(key, u64);
+	__type(value, struct pw_return);
+} returns SEC(".maps");
+
+/* @task has just been preempted in the kernel. Its run queue is locked. */
+SUBPROG int holder_suspect(task_t *task __arg_arena)
+{
+	cpu_t *cpu = task->cpu;
+
+	if (task->system || task->hurried || task->hurried_ns >= MAX_HURRY_NS || !task_can_be_throttled(task))
+		return 0;
+	lock(&cpu->lock);
+	if (task->waiting.linked) {
+		task->in_kernel = true;
+		tree_move(&cpu->waiting, &task->waiting,
+			  earlier(task->waiting.key, task->waits_since_ns + KERNEL_PATIENCE_NS));
+		replan(cpu, task->waits_since_ns);
+	}
+	unlock(&cpu->lock);
+	return 0;
+}
+
+static int holder_returned(struct bpf_map *map, void *key, void *value)
+{
+	task_t *task = (task_t *)*(u64 *)key;
+
+	use_arena();
+	task->hurried_ns = MAX_HURRY_NS;
+	if (task->hurried)
+		IRQS_OFF(task_poke(task));
+	return 0;
+}
+
+/* If this fails, the hurry ends at its limit instead. */
+static inline void holder_await_return(task_t *task, struct task_struct *p)
+{
+	struct pw_return fresh = {}, *entry;
+	u64 key = (u64)task;
+
+	if (!task->awaited)
+		bpf_map_update_elem(&returns, &key, &fresh, BPF_NOEXIST);
+	entry = bpf_map_lookup_elem(&returns, &key);
+	if (!entry)
+		return;
+	task->awaited = true;
+	if (bpf_ksym_exists(bpf_task_work_schedule_resume))
+		bpf_task_work_schedule_resume(p, &entry->work, &returns, holder_returned);
+	else if (bpf_ksym_exists(bpf_task_work_schedule_resume_impl))
+		bpf_task_work_schedule_resume_impl(p, &entry->work, &returns, holder_returned, NULL);
+}
+
+static inline void holder_forget(task_t *task)
+{
+	u64 key = (u64)task;
+
+	if (task->awaited)
+		bpf_map_delete_elem(&returns, &key);
+}

@@ -1,0 +1,28 @@
+//! A stock kernel that was built without sched_ext.
+
+use pathwarden_tests::*;
+
+#[test]
+fn without_sched_ext_the_agent_still_counts_and_refuses_reservations_plainly() {
+    let _lab = Lab::start();
+    let agent = Agent::start();
+    pathctl("create web cpu.reserve=0.1").failed(1, "has no sched_ext");
+    pathctl("run cpu.reserve=0.1 -- true").failed(125, "has no sched_ext");
+    assert_eq!(agent.status()["scheduler"]["state"], "unavailable");
+    let doctor = pathctl("doctor");
+    assert!(doctor.status == Some(1) && doctor.stdout.contains("CONFIG_SCHED_CLASS_EXT"), "{doctor:?}");
+
+    let cgroup = agent.path("web", "");
+    cgroup.run("record 500ms").wait();
+    let counted = agent.metrics().sum("cpu_usage_seconds_total{path=\"web\"}");
+    assert_near("usage", &[counted / cgroup.usage().as_secs_f64()], &[1.0], 0.01);
+    pathctl("run -- true").succeeded();
+}
+
+#[test]
+fn a_reservation_in_a_file_is_shown_as_suspended() {
+    let lab = Lab::start();
+    lab.configure("web.toml", "[path.web]\ncpu.reserve = 0.1");
+    let _agent = Agent::start();
+    assert!(pathctl("show web").succeeded().contains("suspended: this kernel"));
+}
