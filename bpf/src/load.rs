@@ -71,12 +71,9 @@ pub fn attach(pins: &Path, make_way: impl FnOnce() -> Result<()>) -> Result<()> 
     ] {
         map.pin(folder.join(map.name()))?;
     }
-    for (name, hook) in [
-        ("on_cgroup_move", &mut links.on_cgroup_move),
-        ("on_signal", &mut links.on_signal),
-        ("on_switch", &mut links.on_switch),
-    ] {
-        hook.as_mut().with_context(|| format!("{name} is not attached"))?.pin(folder.join(name))?;
+    let hooks = [&mut links.on_cgroup_move, &mut links.on_signal, &mut links.on_switch, &mut links.on_hotplug_step, &mut links.on_hotplug_result];
+    for (number, hook) in hooks.into_iter().enumerate() {
+        hook.as_mut().context("a hook is not attached")?.pin(folder.join(format!("hook-{number}")))?;
     }
     skeleton.progs.control.pin(folder.join("control"))?;
     // Last, so that a crash before this leaves nothing in force.

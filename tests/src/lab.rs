@@ -62,6 +62,7 @@ impl Lab {
         let mut kernel_log =
             File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/kmsg").unwrap();
         kernel_log.seek(SeekFrom::End(0)).unwrap();
+        fs::write(format!("{TRACING}/trace"), "").unwrap();
         Self { kernel_log, ejection_expected: false }
     }
 
@@ -138,7 +139,7 @@ impl Drop for Lab {
         }
         let dump = fs::read_to_string(format!("{TRACING}/trace")).unwrap_or_default();
         let dump = dump.lines().filter_map(|line| Some(line.split_once("sched_ext_dump: ")?.1));
-        let lines = complaints.iter().take(40).map(|line| line.trim_end()).chain(dump.take(120));
+        let lines = complaints.iter().take(40).map(|line| line.trim_end()).chain(dump.take(400));
         eprintln!("{}", lines.collect::<Vec<_>>().join("\n"));
         assert!(std::thread::panicking(), "the kernel complained: {}", complaints[0]);
     }

@@ -73,23 +73,25 @@ static inline void grant(cpu_t *cpu, task_t *task, enum pw_tier tier, seat_t *se
 		task->state = TASK_CLAIMED;
 }
 
-/* From ops.dispatch: moves the task just granted to this CPU, unless it is already running here. */
-SUBPROG int claim(cpu_t *cpu __arg_arena)
+SUBPROG int hand_to_kernel(task_t *task __arg_arena, u64 queue)
 {
-	task_t *task = cpu->next.task;
-	struct task_struct *p;
+	/* A task loses its pid only by running, and one that has is never in our queues. */
+	struct task_struct *p = bpf_task_from_pid(task->pid);
 
-	if (task_is_running_on(task, cpu))
-		return 0;
-	/* A task loses its pid only by running, and one that has is never queued. */
-	p = bpf_task_from_pid(task->pid);
 	if (!p) {
 		scx_bpf_error("queued task %d does not exist", task->pid);
 		return 0;
 	}
-	scx_bpf_dsq_insert(p, SCX_DSQ_LOCAL, SLICE_NS, 0);
+	scx_bpf_dsq_insert(p, queue, SLICE_NS, 0);
 	bpf_task_release(p);
 	return 0;
+}
+
+/* From ops.dispatch: moves the task just granted to this CPU, unless it is already running here. */
+static inline void claim(cpu_t *cpu)
+{
+	if (!task_is_running_on(cpu->next.task, cpu))
+		hand_to_kernel(cpu->next.task, SCX_DSQ_LOCAL);
 }
 
 /*

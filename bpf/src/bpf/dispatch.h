@@ -8,9 +8,6 @@
 /* Bounds the work done in one go with interrupts off. */
 #define REVIEWS_AT_ONCE 16
 
-/* The number of offline CPUs that may still have waiting tasks. */
-static u32 nr_abandoned;
-
 static inline bool needs_review(task_t *task)
 {
 	return task->stale || (task->in_kernel && !task->hurried);
@@ -57,48 +54,6 @@ SUBPROG int review_waiting(cpu_t *cpu __arg_arena, u64 now_ns)
 		unlock(&cpu->lock);
 		requeue(cpu, task, pid, now_ns);
 		lock(&cpu->lock);
-	}
-	return 0;
-}
-
-/*
- * An offline CPU no longer calls ops.dispatch. Its waiting tasks go to its local queue, from which
- * the kernel runs those that must park there and pushes the rest back to us on other CPUs.
- */
-SUBPROG bool evacuate(cpu_t *gone __arg_arena)
-{
-	bool emptied = false;
-
-	lock(&gone->lock);
-	while (gone->offline && scx_bpf_dispatch_nr_slots() > 1 && !emptied && can_loop) {
-		task_t *task = (task_t *)(waiting_first(&gone->waiting_system, gone, NEVER) ?:
-						  waiting_first(&gone->waiting, gone, NEVER));
-		struct task_struct *p;
-
-		emptied = !task;
-		if (emptied)
-			break;
-		task->state = TASK_CLAIMED;
-		p = bpf_task_from_pid(task->pid);
-		if (p) {
-			scx_bpf_dsq_insert(p, SCX_DSQ_LOCAL_ON | gone->id, SLICE_NS, 0);
-			bpf_task_release(p);
-		}
-	}
-	unlock(&gone->lock);
-	return emptied || !gone->offline;
-}
-
-SUBPROG int evacuate_offline_cpus(cpu_t *cpu __arg_arena)
-{
-	if (!__sync_lock_test_and_set(&nr_abandoned, 0))
-		return 0;
-	for (u32 id = zero; id < nr_cpus && can_loop; id++) {
-		if (!cpu_at(id)->offline || evacuate(cpu_at(id)))
-			continue;
-		__sync_fetch_and_add(&nr_abandoned, 1);
-		preempt(cpu);
-		break;
 	}
 	return 0;
 }
@@ -150,13 +105,16 @@ static inline void begin_turn(cpu_t *cpu, u64 now_ns)
 	cpu->started_ns = now_ns;
 }
 
-/* A task starts that we did not choose by name: a dying one, or any while the kernel bypasses us. */
+/*
+ * A task starts that we did not choose by name: a dying one, or any while the kernel bypasses us.
+ * It has its short turn whatever else is due, because ops.dispatch may not be there to replace it.
+ */
 static inline void begin_unplanned_turn(cpu_t *cpu, task_t *task, u64 now_ns)
 {
 	cpu->current.task = task;
 	cpu->current.seat = NULL;
 	cpu->current.tier = TIER_RESCUE;
-	cpu->current.until_ns = now_ns + MIN_SLICE_NS;
+	cpu->due_ns = cpu->current.until_ns = now_ns + MIN_SLICE_NS;
 	cpu->started_ns = now_ns;
 }
 

@@ -19,6 +19,7 @@
 #include "control.h"
 #include "dispatch.h"
 #include "hooks.h"
+#include "hotplug.h"
 
 char _license[] SEC("license") = "GPL";
 
@@ -57,9 +58,9 @@ void BPF_STRUCT_OPS(pw_enqueue, struct task_struct *p, u64 flags)
 		return;
 	if (task->state != TASK_RUNS)
 		task_withdraw(task);
-	if (p->exit_state) {
+	if (cpu->offline || p->exit_state) {
 		task_withdraw(task);
-		scx_bpf_dsq_insert(p, DYING_QUEUE, SLICE_NS, 0);
+		scx_bpf_dsq_insert(p, cpu->offline ? SCX_DSQ_LOCAL : DYING_QUEUE, SLICE_NS, 0);
 		cpu->has_dying = true;
 		scx_bpf_kick_cpu(cpu->id, SCX_KICK_IDLE);
 		return;
@@ -86,7 +87,7 @@ void BPF_STRUCT_OPS(pw_dispatch, s32 id, struct task_struct *previous)
 	bool found, keep;
 
 	use_arena();
-	if (nr_abandoned)
+	if (abandoned)
 		evacuate_offline_cpus(cpu);
 
 	lock(&cpu->lock);
@@ -147,14 +148,15 @@ void BPF_STRUCT_OPS(pw_running, struct task_struct *p)
 	task->state = TASK_RUNS;
 	task->waits_since_ns = 0;
 	task->settled_ns = p->se.sum_exec_runtime;
-	if (cpu->next.task == task)
-		begin_turn(cpu, now_ns);
-	else if (cpu->current.task != task)
-		begin_unplanned_turn(cpu, task, now_ns);
 	cpu->running = true;
 	cpu->idle = false;
 	cpu->settled_at_ns = now_ns;
-	cpu->due_ns = task->stale ? now_ns : plan_end(cpu, now_ns);
+	if (cpu->next.task == task)
+		begin_turn(cpu, now_ns);
+	if (cpu->current.task == task)
+		cpu->due_ns = task->stale ? now_ns : plan_end(cpu, now_ns);
+	else
+		begin_unplanned_turn(cpu, task, now_ns);
 	unlock(&cpu->lock);
 
 	timer_follow_plan(cpu, now_ns);
@@ -171,7 +173,10 @@ void BPF_STRUCT_OPS(pw_stopping, struct task_struct *p, bool runnable)
 	lock(&cpu->lock);
 	settle(cpu, p->se.sum_exec_runtime, scx_bpf_now());
 	cpu->running = false;
-	if (!runnable) {
+	if (runnable) {
+		cpu->current.task = NULL;
+	} else {
+		/* Its grant stays, in case only a property is changing and it runs on. */
 		entity_unlink(&task->fair);
 		task->state = TASK_AWAY;
 	}
@@ -180,6 +185,9 @@ void BPF_STRUCT_OPS(pw_stopping, struct task_struct *p, bool runnable)
 	/* With slice left, it would wait behind a real-time task where no other CPU could take it. */
 	if (runnable)
 		p->scx.slice = 0;
+	/* Linux 6.18 puts the last task of a departing CPU on its local queue, and lets the CPU idle. */
+	if (runnable && cpu->offline)
+		scx_bpf_kick_cpu(cpu->id, 0);
 }
 
 void BPF_STRUCT_OPS(pw_tick, struct task_struct *p)
@@ -354,23 +362,13 @@ void BPF_STRUCT_OPS(pw_cgroup_set_bandwidth, struct cgroup *cgroup, u64 period_u
 void BPF_STRUCT_OPS(pw_cpu_online, s32 id)
 {
 	use_arena();
-	cpu_at(id)->offline = false;
-	cpu_at(id)->armed_ns = NEVER;
+	cpu_returns(cpu_at(id));
 }
 
 void BPF_STRUCT_OPS(pw_cpu_offline, s32 id)
 {
-	u32 other;
-
 	use_arena();
-	cpu_at(id)->offline = true;
-	__sync_fetch_and_add(&nr_abandoned, 1);
-	bpf_for(other, 0, nr_cpus) {
-		if (cpu_at(other)->offline)
-			continue;
-		cpu_at(other)->has_dying = true;
-		preempt(cpu_at(other));
-	}
+	cpu_leaves(cpu_at(id));
 }
 
 static inline int cpu_init(u32 id, const struct cpumask *online)
