@@ -18,6 +18,13 @@ static inline bool group_is_capped(group_t *group)
 	return group->cap.period_ns;
 }
 
+static inline bool group_is_under_cap(group_t *group)
+{
+	while (!group_is_capped(group) && group->parent && can_loop)
+		group = group->parent;
+	return group_is_capped(group);
+}
+
 static inline u64 cap_unreserved_quota(group_t *group)
 {
 	u64 id = group->id, *bandwidth = bpf_map_lookup_elem(&withheld, &id);
@@ -63,7 +70,7 @@ static inline bool cap_is_spent(group_t *group, u64 now_ns)
  * How long a task of @group may run on @cpu under the caps deeper than @level: zero if one is
  * spent, NEVER if there are none. What is left is spread over the CPUs the cgroup is using.
  */
-SUBPROG u64 cap_allowance(group_t *group __arg_arena, cpu_t *cpu __arg_arena, u32 level, u64 now_ns)
+SUBPROG u64 cap_least_left(group_t *group __arg_arena, cpu_t *cpu __arg_arena, u32 level, u64 now_ns)
 {
 	u64 allowance_ns = NEVER;
 
@@ -79,6 +86,11 @@ SUBPROG u64 cap_allowance(group_t *group __arg_arena, cpu_t *cpu __arg_arena, u3
 		allowance_ns = earlier(allowance_ns, later(left_ns, CAP_BATCH_NS));
 	}
 	return allowance_ns;
+}
+
+static inline u64 cap_allowance(group_t *group, cpu_t *cpu, u32 level, u64 now_ns)
+{
+	return group_is_under_cap(group) ? cap_least_left(group, cpu, level, now_ns) : NEVER;
 }
 
 static inline void cap_charge(share_t *share, u64 ran_ns)

@@ -67,24 +67,24 @@ static inline void grant(cpu_t *cpu, task_t *task, enum pw_tier tier, seat_t *se
 	cpu->next.task = task;
 	cpu->next.seat = seat;
 	cpu->next.tier = tier;
+	cpu->next.at_ns = now_ns;
 	cpu->next.until_ns = earlier(now_ns + length_ns, NEVER);
 	cpu->idle = false;
 	if (task->state != TASK_RUNS)
 		task->state = TASK_CLAIMED;
 }
 
-SUBPROG int hand_to_kernel(task_t *task __arg_arena, u64 queue)
+static inline void hand_to_kernel(task_t *task, u64 queue)
 {
 	/* A task loses its pid only by running, and one that has is never in our queues. */
 	struct task_struct *p = bpf_task_from_pid(task->pid);
 
 	if (!p) {
 		scx_bpf_error("queued task %d does not exist", task->pid);
-		return 0;
+		return;
 	}
 	scx_bpf_dsq_insert(p, queue, SLICE_NS, 0);
 	bpf_task_release(p);
-	return 0;
 }
 
 /* From ops.dispatch: moves the task just granted to this CPU, unless it is already running here. */

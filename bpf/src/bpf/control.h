@@ -83,7 +83,7 @@ SUBPROG u64 seat_stop(seat_t *seat __arg_arena)
 	lock(&cpu->lock);
 	now_ns = bpf_ktime_get_ns();
 	if (cpu->running && cpu->current.seat == seat) {
-		settle(cpu, cpu->current.task->settled_ns + now_ns - cpu->settled_at_ns, now_ns);
+		settle(cpu, cpu->current.task->settled_ns + now_ns - cpu->settled_at_ns, false);
 		preempt(cpu);
 	}
 	grant_revoke(&cpu->current, seat);

@@ -10,7 +10,7 @@
 
 static inline bool needs_review(task_t *task)
 {
-	return task->stale || (task->in_kernel && !task->hurried);
+	return task->stale || task->in_kernel;
 }
 
 static inline task_t *next_to_review(cpu_t *cpu, u64 now_ns)
@@ -29,9 +29,8 @@ SUBPROG int requeue(cpu_t *cpu __arg_arena, task_t *task __arg_arena, s32 pid, u
 		return 0;
 	if (scx_bpf_task_cpu(p) == cpu->id && task_of(p) == task && task->state == TASK_WAITS) {
 		task_withdraw(task);
-		task_refresh(task, p, now_ns);
-		if (task->in_kernel && task->hurried)
-			holder_await_return(task, p);
+		holder_examine(task, p, now_ns);
+		task_refresh(task, p);
 		lock(&cpu->lock);
 		fair_join(cpu, task, now_ns);
 		if (!task_wait(cpu, task, false, now_ns) && task_takes_idle_time(task) && task->movable)
@@ -63,7 +62,7 @@ static inline bool choose(cpu_t *cpu, u64 now_ns)
 {
 	bool found;
 
-	if (guaranteed_pick(cpu, now_ns) || rescue_pick(cpu, now_ns))
+	if ((guaranteed_has_work(cpu, now_ns) && guaranteed_pick(cpu, now_ns)) || rescue_pick(cpu, now_ns))
 		return true;
 	if (cpu->has_dying) {
 		unlock(&cpu->lock);
@@ -93,7 +92,7 @@ static inline void begin_turn(cpu_t *cpu, u64 now_ns)
 	task_t *task = cpu->next.task;
 
 	if (!task->hurried && cpu->next.tier != TIER_RESCUE) {
-		task->in_kernel = false;
+		task->holding = false;
 		task->hurried_ns = 0;
 	}
 	cpu->current.task = task;

@@ -20,13 +20,13 @@
 
 static inline u64 virtual_time(entity_t *entity, u64 real_ns)
 {
-	return real_ns * NORMAL_WEIGHT / entity->weight;
+	return entity->weight == NORMAL_WEIGHT ? real_ns : real_ns * NORMAL_WEIGHT / entity->weight;
 }
 
 /* A light entity gets no more virtual credit than a normal one, or it would always go first. */
 static inline u64 virtual_allowance(entity_t *entity, u64 real_ns)
 {
-	return earlier(real_ns, virtual_time(entity, real_ns));
+	return entity->weight <= NORMAL_WEIGHT ? real_ns : virtual_time(entity, real_ns);
 }
 
 static inline entity_t *entity_first(entity_t *parent)
@@ -45,7 +45,7 @@ static inline void entity_adopt(entity_t *parent, entity_t *entity)
 	entity->parent = parent;
 }
 
-SUBPROG int entity_link(entity_t *entity __arg_arena)
+static inline void entity_link(entity_t *entity)
 {
 	entity_t *parent;
 
@@ -59,10 +59,9 @@ SUBPROG int entity_link(entity_t *entity __arg_arena)
 		if (had_children)
 			break;
 	}
-	return 0;
 }
 
-SUBPROG int entity_unlink(entity_t *entity __arg_arena)
+static inline void entity_unlink(entity_t *entity)
 {
 	while (entity->link.linked && can_loop) {
 		entity_t *parent = entity->parent;
@@ -73,7 +72,6 @@ SUBPROG int entity_unlink(entity_t *entity __arg_arena)
 			break;
 		entity = parent;
 	}
-	return 0;
 }
 
 /*
@@ -81,15 +79,15 @@ SUBPROG int entity_unlink(entity_t *entity __arg_arena)
  * sibling: time past that is forgiven, and not passed up. This is what makes a floor path's share
  * the larger of its reservation and its weight's, rather than their sum. Returns the forgiven time.
  */
-SUBPROG u64 entity_charge(entity_t *entity __arg_arena, u64 ran_ns, u64 max_lead_ns)
+static inline u64 entity_charge(entity_t *entity, u64 ran_ns, u64 max_lead_ns)
 {
 	u64 charged_ns = ran_ns;
+	entity_t *parent;
 
-	for (; entity->link.linked && charged_ns && can_loop; entity = entity->parent) {
-		entity_t *parent = entity->parent;
+	for (; (parent = entity->parent) && can_loop; entity = parent) {
 		u64 key = entity->link.key + virtual_time(entity, charged_ns);
 
-		if (max_lead_ns && !tree_holds_one(&parent->children)) {
+		if (max_lead_ns && parent->load > (entity->link.linked ? entity->weight : 0)) {
 			u64 limit = parent->clock + virtual_time(entity, max_lead_ns);
 
 			if (precedes(limit, key)) {
@@ -97,8 +95,11 @@ SUBPROG u64 entity_charge(entity_t *entity __arg_arena, u64 ran_ns, u64 max_lead
 				charged_ns = (key - entity->link.key) * entity->weight / NORMAL_WEIGHT;
 			}
 		}
-		tree_move(&parent->children, &entity->link, key);
-		parent->clock = later(parent->clock, parent->children.first->key);
+		if (entity->link.linked)
+			tree_move(&parent->children, &entity->link, key);
+		else
+			entity->link.key = key;
+		parent->clock = later(parent->clock, parent->children.first ? parent->children.first->key : key);
 	}
 	return ran_ns - charged_ns;
 }

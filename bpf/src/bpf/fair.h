@@ -12,22 +12,21 @@ static inline entity_t *fair_parent(cpu_t *cpu, task_t *task)
 	return task_is_fair(task) ? &share_of(task->group, cpu)->entity : NULL;
 }
 
-SUBPROG int fair_join(cpu_t *cpu __arg_arena, task_t *task __arg_arena, u64 now_ns)
+static inline void fair_join(cpu_t *cpu, task_t *task, u64 now_ns)
 {
 	entity_t *parent = fair_parent(cpu, task), *entity = &task->fair;
 
 	if (entity->link.linked) {
 		if (entity->parent == parent)
-			return 0;
+			return;
 		entity_unlink(entity);
 	}
 	if (!parent)
-		return 0;
+		return;
 	if (!parent->children.root)
 		groups_keep_current(task->group, cpu, now_ns);
 	entity_adopt(parent, entity);
 	entity_link(entity);
-	return 0;
 }
 
 /* How long @task may run in this tier before a cap needs looking at: zero if one is spent. */
@@ -42,7 +41,7 @@ static inline void fair_grant(cpu_t *cpu, task_t *task, u64 now_ns)
 	grant(cpu, task, TIER_FAIR, NULL, later(fair_allowance(cpu, task, now_ns), MIN_SLICE_NS), now_ns);
 }
 
-SUBPROG bool fair_pick(cpu_t *cpu __arg_arena, u64 now_ns)
+static inline bool fair_pick(cpu_t *cpu, u64 now_ns)
 {
 	entity_t *entity;
 
@@ -68,7 +67,7 @@ static inline u32 entity_depth(entity_t *entity)
  * Whether @woken should take the CPU from the running task of the same tier. It must be next in
  * line within its own cgroups, and clearly ahead where the two branches meet.
  */
-SUBPROG bool fair_preempts(cpu_t *cpu __arg_arena, task_t *woken __arg_arena, u64 now_ns)
+static inline bool fair_preempts(cpu_t *cpu, task_t *woken, u64 now_ns)
 {
 	entity_t *new = &woken->fair, *old = &cpu->current.task->fair, *first;
 	u64 old_key;

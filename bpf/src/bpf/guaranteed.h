@@ -11,6 +11,8 @@
 
 #define SYSTEM_BUDGET_NS (500 * USEC)
 #define SYSTEM_PERIOD_NS (10 * MSEC)
+/* From a timer to the switch that it causes. */
+#define BRAKING_NS (6 * USEC)
 /* How often a server retries tasks that affinity or a cap inside the path keeps from it. */
 #define RETRY_NS (10 * MSEC)
 
@@ -93,13 +95,17 @@ static inline void seat_repay(seat_t *seat, u64 now_ns)
 	edf_queue(&seat->cpu->edf, &seat->server);
 }
 
+static inline bool guaranteed_has_work(cpu_t *cpu, u64 now_ns)
+{
+	if (waiting_starved(cpu, now_ns) && !cpu->system.server.link.linked)
+		seat_wake(&cpu->system, now_ns);
+	return edf_first(&cpu->edf) || edf_next_recharge(&cpu->edf) <= now_ns;
+}
+
 /* The CPU is locked. */
 SUBPROG bool guaranteed_pick(cpu_t *cpu __arg_arena, u64 now_ns)
 {
 	seat_t *seat;
-
-	if (!cpu->system.server.link.linked && waiting_starved(cpu, now_ns))
-		seat_wake(&cpu->system, now_ns);
 
 	while ((seat = (seat_t *)edf_earliest(&cpu->edf, now_ns)) && can_loop) {
 		if (seat->server.deadline_ns <= now_ns)
@@ -118,7 +124,7 @@ static inline bool seat_would_run(seat_t *seat, u64 now_ns)
 	server_t *server = &seat->server, *first = edf_first(&seat->cpu->edf);
 	bool fresh = server_zero_lag(server) <= now_ns;
 
-	if (seat->busy || (!fresh && server->left_ns <= 0))
+	if (seat->busy || (!fresh && server->left_ns <= BRAKING_NS))
 		return false;
 	return !first || (fresh ? now_ns + server->period_ns : server->deadline_ns) < first->deadline_ns;
 }

@@ -28,22 +28,14 @@ struct {
 	__type(value, struct pw_return);
 } returns SEC(".maps");
 
-/* @task has just been preempted in the kernel. Its run queue is locked. */
-SUBPROG int holder_suspect(task_t *task __arg_arena)
-{
-	cpu_t *cpu = task->cpu;
+/* A task on its way to user space has at most this many frames, the scheduler's own aside. */
+#define RETURN_FRAMES 3
 
-	if (task->system || task->hurried || task->hurried_ns >= MAX_HURRY_NS || !task_can_be_throttled(task))
-		return 0;
-	lock(&cpu->lock);
-	if (task->waiting.linked) {
-		task->in_kernel = true;
-		tree_move(&cpu->waiting, &task->waiting,
-			  earlier(task->waiting.key, task->waits_since_ns + KERNEL_PATIENCE_NS));
-		replan(cpu, task->waits_since_ns);
-	}
-	unlock(&cpu->lock);
-	return 0;
+/* From ops.enqueue: notes that a task may be in the kernel. Looking can wait, as most run soon. */
+static inline void holder_suspect(task_t *task, bool woke)
+{
+	task->in_kernel = (!woke || task->slept_in_kernel) && !task->system && !task->hurried &&
+			  task->hurried_ns < MAX_HURRY_NS && task_can_be_throttled(task);
 }
 
 static int holder_returned(struct bpf_map *map, void *key, void *value)
@@ -73,6 +65,19 @@ static inline void holder_await_return(task_t *task, struct task_struct *p)
 		bpf_task_work_schedule_resume(p, &entry->work, &returns, holder_returned);
 	else if (bpf_ksym_exists(bpf_task_work_schedule_resume_impl))
 		bpf_task_work_schedule_resume_impl(p, &entry->work, &returns, holder_returned, NULL);
+}
+
+/* Looks at a suspect that has waited long enough. */
+static inline void holder_examine(task_t *task, struct task_struct *p, u64 now_ns)
+{
+	u64 frames[RETURN_FRAMES + 1];
+
+	if (!task->in_kernel || now_ns < task->waits_since_ns + KERNEL_PATIENCE_NS)
+		return;
+	task->in_kernel = false;
+	task->holding = bpf_get_task_stack(p, frames, sizeof(frames), 0) == sizeof(frames);
+	if (task->holding)
+		holder_await_return(task, p);
 }
 
 static inline void holder_forget(task_t *task)

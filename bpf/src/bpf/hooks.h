@@ -2,7 +2,7 @@
 /* What sched_ext does not announce, learnt from tracing hooks. */
 #pragma once
 
-#include "holders.h"
+#include "task.h"
 
 /* ops.cgroup_move follows only the cpu controller, and a path needs none. */
 SEC("tp_btf/cgroup_attach_task")
@@ -25,17 +25,5 @@ int BPF_PROG(on_signal, struct task_struct *p)
 	use_arena();
 	if (task && !task->hurried && task_can_be_throttled(task))
 		IRQS_OFF(task_poke(task));
-	return 0;
-}
-
-/* No op says whether a task was preempted in the kernel or on its way back to user space. */
-SEC("tp_btf/sched_switch")
-int BPF_PROG(on_switch, bool preempted_in_kernel, struct task_struct *previous)
-{
-	task_t *task = preempted_in_kernel ? task_of(previous) : NULL;
-
-	use_arena();
-	if (task)
-		holder_suspect(task);
 	return 0;
 }

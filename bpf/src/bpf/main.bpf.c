@@ -35,7 +35,7 @@ s32 BPF_STRUCT_OPS(pw_select_cpu, struct task_struct *p, s32 previous, u64 wake_
 	if (!task)
 		return previous;
 	if (task->stale)
-		task_refresh(task, p, 0);
+		task_find_path(task, p);
 	if (task->path)
 		id = guaranteed_select(task, previous, bpf_ktime_get_ns());
 	if (id < 0)
@@ -56,7 +56,7 @@ void BPF_STRUCT_OPS(pw_enqueue, struct task_struct *p, u64 flags)
 	use_arena();
 	if (!task)
 		return;
-	if (task->state != TASK_RUNS)
+	if (task->state == TASK_WAITS || task->state == TASK_CLAIMED)
 		task_withdraw(task);
 	if (cpu->offline || p->exit_state) {
 		task_withdraw(task);
@@ -68,7 +68,8 @@ void BPF_STRUCT_OPS(pw_enqueue, struct task_struct *p, u64 flags)
 	task_come_to(task, cpu);
 
 	lock(&cpu->lock);
-	task_refresh(task, p, now_ns);
+	task_refresh(task, p);
+	holder_suspect(task, woke);
 	fair_join(cpu, task, now_ns);
 	if (woke && wake_directly(cpu, task, now_ns)) {
 		unlock(&cpu->lock);
@@ -97,8 +98,9 @@ void BPF_STRUCT_OPS(pw_dispatch, s32 id, struct task_struct *previous)
 	if (previous && cpu->running) {
 		task_t *task = cpu->current.task;
 
-		settle(cpu, previous->se.sum_exec_runtime, now_ns);
-		task_refresh(task, previous, now_ns);
+		settle(cpu, previous->se.sum_exec_runtime, false);
+		cpu->settled_at_ns = now_ns;
+		task_refresh(task, previous);
 		fair_join(cpu, task, now_ns);
 	} else {
 		cpu->current.task = NULL;
@@ -132,10 +134,12 @@ void BPF_STRUCT_OPS(pw_running, struct task_struct *p)
 {
 	cpu_t *cpu = cpu_at(scx_bpf_task_cpu(p));
 	task_t *task = cpu->next.task;
-	u64 now_ns = bpf_ktime_get_ns();
+	bool planned = task && task->address == (u64)p;
+	/* The kernel's count of its time starts at about the moment it was chosen. */
+	u64 now_ns = planned ? cpu->next.at_ns : bpf_ktime_get_ns();
 
 	use_arena();
-	if (!task || task->address != (u64)p)
+	if (!planned)
 		task = task_of(p);
 	if (!task)
 		return;
@@ -144,14 +148,15 @@ void BPF_STRUCT_OPS(pw_running, struct task_struct *p)
 
 	lock(&cpu->lock);
 	waiting_remove(cpu, task);
-	fair_join(cpu, task, now_ns);
+	if (task->state == TASK_AWAY)
+		fair_join(cpu, task, now_ns);
 	task->state = TASK_RUNS;
 	task->waits_since_ns = 0;
 	task->settled_ns = p->se.sum_exec_runtime;
 	cpu->running = true;
 	cpu->idle = false;
 	cpu->settled_at_ns = now_ns;
-	if (cpu->next.task == task)
+	if (planned)
 		begin_turn(cpu, now_ns);
 	if (cpu->current.task == task)
 		cpu->due_ns = task->stale ? now_ns : plan_end(cpu, now_ns);
@@ -171,14 +176,14 @@ void BPF_STRUCT_OPS(pw_stopping, struct task_struct *p, bool runnable)
 	if (!cpu->running)
 		return;
 	lock(&cpu->lock);
-	settle(cpu, p->se.sum_exec_runtime, scx_bpf_now());
+	settle(cpu, p->se.sum_exec_runtime, !runnable);
 	cpu->running = false;
 	if (runnable) {
 		cpu->current.task = NULL;
 	} else {
 		/* Its grant stays, in case only a property is changing and it runs on. */
-		entity_unlink(&task->fair);
 		task->state = TASK_AWAY;
+		task->slept_in_kernel = p->__state & TASK_UNINTERRUPTIBLE;
 	}
 	unlock(&cpu->lock);
 
@@ -198,7 +203,8 @@ void BPF_STRUCT_OPS(pw_tick, struct task_struct *p)
 	use_arena();
 	lock(&cpu->lock);
 	if (cpu->running) {
-		settle(cpu, p->se.sum_exec_runtime, now_ns);
+		settle(cpu, p->se.sum_exec_runtime, false);
+		cpu->settled_at_ns = now_ns;
 		/* In case the timer could not be armed. */
 		if (cpu->due_ns <= now_ns)
 			p->scx.slice = 0;
@@ -380,6 +386,7 @@ static inline int cpu_init(u32 id, const struct cpumask *online)
 	cpu->due_ns = cpu->armed_ns = NEVER;
 	cpu->capacity = FRACTION_ONE;
 	cpu->relief.weight = NORMAL_WEIGHT;
+	cpu->edf.braking_ns = BRAKING_NS;
 	cpu->system.cpu = cpu;
 	server_init(&cpu->system.server, SYSTEM_BUDGET_NS, SYSTEM_PERIOD_NS, 0);
 	find_neighbours(id);

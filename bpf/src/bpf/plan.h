@@ -30,7 +30,7 @@ static inline void preempt(cpu_t *cpu)
 }
 
 /* The CPU is locked. */
-SUBPROG u64 plan_end(cpu_t *cpu __arg_arena, u64 now_ns)
+static inline u64 plan_end(cpu_t *cpu, u64 now_ns)
 {
 	grant_t *grant = &cpu->current;
 	server_t *server = cpu->running ? (server_t *)grant->seat : NULL;
@@ -48,18 +48,16 @@ SUBPROG u64 plan_end(cpu_t *cpu __arg_arena, u64 now_ns)
 }
 
 /* After a change to a locked CPU's queues, from any CPU: makes it choose again if it must. */
-static inline void replan(cpu_t *cpu, u64 now_ns)
+SUBPROG int replan(cpu_t *cpu __arg_arena, u64 now_ns)
 {
-	u64 due_ns;
+	/* If it has chosen a task, it plans when that starts. */
+	u64 due_ns = cpu->next.task ? NEVER : plan_end(cpu, now_ns);
 
-	/* It plans when the task it has chosen starts. */
-	if (cpu->next.task)
-		return;
-	due_ns = plan_end(cpu, now_ns);
 	if (due_ns >= cpu->due_ns)
-		return;
+		return 0;
 	cpu->due_ns = due_ns;
 	preempt(cpu);
+	return 0;
 }
 
 static inline bool timer_start(cpu_t *cpu, struct bpf_timer *timer, u64 due_ns)
@@ -71,15 +69,12 @@ static inline bool timer_start(cpu_t *cpu, struct bpf_timer *timer, u64 due_ns)
 	return false;
 }
 
-/* Makes the CPU choose again at its due time. Called with its run queue locked. */
-SUBPROG int timer_follow_plan(cpu_t *cpu __arg_arena, u64 now_ns)
+SUBPROG int timer_bring_forward(cpu_t *cpu __arg_arena, u64 now_ns)
 {
 	u64 due_ns = cpu->due_ns;
 	u32 id = cpu->id;
 	struct pw_timer *slot;
 
-	if (due_ns > now_ns && due_ns >= cpu->armed_ns)
-		return 0;
 	/* A timer is pinned where it is armed, and a change of property runs ops from afar. */
 	if (due_ns <= now_ns || id != bpf_get_smp_processor_id()) {
 		preempt(cpu);
@@ -93,6 +88,13 @@ SUBPROG int timer_follow_plan(cpu_t *cpu __arg_arena, u64 now_ns)
 	if (slot && !timer_start(cpu, &slot->timer, due_ns) && cpu->idle)
 		preempt(cpu);
 	return 0;
+}
+
+/* Makes the CPU choose again at its due time. Called with its run queue locked. */
+static inline void timer_follow_plan(cpu_t *cpu, u64 now_ns)
+{
+	if (cpu->due_ns <= now_ns || cpu->due_ns < cpu->armed_ns)
+		timer_bring_forward(cpu, now_ns);
 }
 
 /* Runs in a softirq with interrupts on, so it takes no lock and leaves the choice to dispatch. */

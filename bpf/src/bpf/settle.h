@@ -44,18 +44,23 @@ static inline void charge_groups(cpu_t *cpu, task_t *task, u32 free_level, u64 r
 	}
 }
 
-/* Charges the running task up to @runtime_ns, its sum_exec_runtime. The CPU is locked. */
-SUBPROG int settle(cpu_t *cpu __arg_arena, u64 runtime_ns, u64 now_ns)
+/*
+ * Charges the running task up to @runtime_ns, its sum_exec_runtime. One that @leaves the fair tree
+ * does so first, which saves moving it there. The CPU is locked.
+ */
+SUBPROG int settle(cpu_t *cpu __arg_arena, u64 runtime_ns, bool leaves)
 {
 	task_t *task = cpu->current.task;
 	seat_t *seat = cpu->current.seat;
 	path_t *path = task->path;
 	u64 ran_ns = runtime_ns - task->settled_ns, unweighed_ns = ran_ns;
-	bool reserved = seat && seat->path;
+	bool reserved = seat && seat->path, weighed = task->fair.link.linked;
 
-	cpu->settled_at_ns = now_ns;
+	if (leaves)
+		entity_unlink(&task->fair);
 	if ((s64)ran_ns <= 0)
 		return 0;
+	cpu->settled_at_ns += ran_ns;
 	task->settled_ns = runtime_ns;
 	task->unqueued_ns += ran_ns;
 	if (task->hurried)
@@ -70,13 +75,13 @@ SUBPROG int settle(cpu_t *cpu __arg_arena, u64 runtime_ns, u64 now_ns)
 	else if (!reserved && path)
 		__sync_fetch_and_add(&path->counters.fair_ns, ran_ns);
 
-	if (task->fair.link.linked)
+	if (weighed)
 		unweighed_ns = entity_charge(&task->fair, ran_ns,
 					     cpu->current.tier == TIER_FAIR ? 0 :
 					     seat ? seat->server.budget_ns + LEAD_SLACK_NS :
 						    LEAD_SLACK_NS);
 	if (seat)
 		cpu->taken_ns += unweighed_ns;
-	charge_groups(cpu, task, reserved ? seat->path->level : 0, ran_ns, now_ns);
+	charge_groups(cpu, task, reserved ? seat->path->level : 0, ran_ns, cpu->settled_at_ns);
 	return 0;
 }

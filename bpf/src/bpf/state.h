@@ -151,7 +151,9 @@ struct pw_task {
 	u32 stale; /* something about it has changed; see task_poke */
 	bool system;   /* a kernel thread or the agent */
 	bool hurried;  /* let past its budget and caps, to die or to leave the kernel */
-	bool in_kernel; /* preempted there, so it may hold a lock */
+	bool in_kernel; /* it may have stopped there, holding a lock */
+	bool holding;	/* and was found so after a long wait */
+	bool slept_in_kernel; /* uninterruptibly, so it may wake holding a lock */
 	bool awaited;	/* has an entry in the map of returns to user space */
 	bool stuck;    /* migration is disabled */
 	bool movable;
@@ -171,6 +173,7 @@ enum pw_tier {
 struct pw_grant {
 	task_t *task;
 	seat_t *seat;
+	u64 at_ns;
 	u64 until_ns;
 	u32 tier;
 };

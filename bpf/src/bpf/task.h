@@ -10,6 +10,7 @@
 
 #define SIGKILL 9
 #define PF_SIGNALED 0x400
+#define TASK_UNINTERRUPTIBLE 2
 #define SCHED_IDLE 5
 #define NICE_0_PRIORITY 120
 #define JOBCTL_TRAP_FREEZE (1UL << 23)
@@ -68,10 +69,7 @@ static inline bool must_run_to_stop(const struct task_struct *p)
 /* Whether a budget or a cap can keep @task from running while CPUs idle. */
 static inline bool task_can_be_throttled(task_t *task)
 {
-	for (group_t *group = task->group; group && can_loop; group = group->parent)
-		if (group_is_capped(group))
-			return true;
-	return !task_is_fair(task);
+	return !task_is_fair(task) || group_is_under_cap(task->group);
 }
 
 /* With migration disabled on a CPU where its path has no server, it could not use its budget. */
@@ -88,33 +86,26 @@ static inline bool task_is_marooned(task_t *task)
 	return marooned;
 }
 
-static inline bool task_has_overstayed(task_t *task, u64 now_ns)
+/* Kernel threads and the agent belong to no path, so that none can throttle them. */
+SUBPROG int task_find_path(task_t *task __arg_arena, struct task_struct *p __arg_trusted)
 {
-	if (task->hurried_ns >= MAX_HURRY_NS)
-		task->in_kernel = false;
-	if (!task->in_kernel || task->hurried)
-		return task->in_kernel;
-	return task->waits_since_ns && now_ns >= task->waits_since_ns + KERNEL_PATIENCE_NS;
+	__sync_lock_test_and_set(&task->stale, 0);
+	task->system = p->flags & PF_KTHREAD || p->tgid == agent_tgid;
+	task_rebind(task, task->system ? NULL : path_hold_above(p));
+	return 0;
 }
 
 /* Brings the record up to date. The task is in no tree of waiting tasks. */
-SUBPROG int task_refresh(task_t *task __arg_arena, struct task_struct *p __arg_trusted, u64 now_ns)
+static inline void task_refresh(task_t *task, struct task_struct *p)
 {
-	bool needs_cpu;
-
-	/* Kernel threads and the agent belong to no path, so that none can throttle them. */
-	if (task->stale && __sync_lock_test_and_set(&task->stale, 0)) {
-		task->system = p->flags & PF_KTHREAD || p->tgid == agent_tgid;
-		task_rebind(task, task->system ? NULL : path_hold_above(p));
-	}
+	if (task->stale)
+		task_find_path(task, p);
 	task->pid = p->pid;
 	task->stuck = is_migration_disabled(p);
 	task->movable = !task->stuck && p->nr_cpus_allowed > 1;
-	needs_cpu = task_has_overstayed(task, now_ns) || must_run_to_stop(p) || task_is_marooned(task);
-	task->hurried = needs_cpu && task_can_be_throttled(task);
-	if (needs_cpu && !task->hurried)
-		task->in_kernel = false;
-	return 0;
+	if (task->hurried_ns >= MAX_HURRY_NS)
+		task->holding = false;
+	task->hurried = (task->holding || must_run_to_stop(p) || task_is_marooned(task)) && task_can_be_throttled(task);
 }
 
 /*

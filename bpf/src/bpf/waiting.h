@@ -25,7 +25,7 @@ static inline tree_t *waiting_tree(cpu_t *cpu, task_t *task)
 /* The wait goes on through changes of affinity or cgroup, as the watchdog's does. */
 static inline void waiting_add(cpu_t *cpu, task_t *task, u64 now_ns)
 {
-	u64 patience_ns = task->in_kernel && !task->hurried ? KERNEL_PATIENCE_NS : STARVED_NS;
+	u64 patience_ns = task->in_kernel ? KERNEL_PATIENCE_NS : STARVED_NS;
 
 	if (!task->waits_since_ns)
 		task->waits_since_ns = now_ns;

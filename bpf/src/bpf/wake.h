@@ -44,7 +44,7 @@ static inline bool fair_may_start(cpu_t *cpu, task_t *task, u64 now_ns)
 }
 
 /* Grants the locked CPU to a task that has just woken, if the tiers would choose it anyway. */
-SUBPROG bool wake_directly(cpu_t *cpu __arg_arena, task_t *task __arg_arena, u64 now_ns)
+static inline bool wake_directly(cpu_t *cpu, task_t *task, u64 now_ns)
 {
 	path_t *path = task->path;
 	seat_t *seat = NULL;

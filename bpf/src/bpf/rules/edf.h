@@ -13,6 +13,8 @@ typedef struct pw_edf __arena edf_t;
 struct pw_edf {
 	struct pw_tree ready;	   /* by deadline */
 	struct pw_tree recharging; /* by the time to look at it again */
+	/* How long stopping a server takes. It is told that much sooner, and keeps any remainder. */
+	s64 braking_ns;
 };
 
 static inline server_t *edf_first(edf_t *edf)
@@ -38,7 +40,7 @@ static inline void edf_remove(edf_t *edf, server_t *server)
 SUBPROG int edf_queue(edf_t *edf __arg_arena, server_t *server __arg_arena)
 {
 	edf_remove(edf, server);
-	server->ready = server->left_ns > 0;
+	server->ready = server->left_ns > edf->braking_ns;
 	if (server->ready)
 		tree_insert(&edf->ready, &server->link, server->deadline_ns);
 	else if (server->deadline_ns < server->ends_ns)
@@ -62,7 +64,7 @@ static inline void edf_doze(edf_t *edf, server_t *server, u64 until_ns)
 static inline void edf_charge(edf_t *edf, server_t *server, u64 ran_ns)
 {
 	server_charge(server, ran_ns);
-	if (server->left_ns <= 0 && server->link.linked)
+	if (server->left_ns <= edf->braking_ns && server->link.linked)
 		edf_queue(edf, server);
 }
 
@@ -72,7 +74,7 @@ static inline server_t *edf_earliest(edf_t *edf, u64 now_ns)
 	while (edf_next_recharge(edf) <= now_ns && can_loop) {
 		server_t *server = (server_t *)edf->recharging.first;
 
-		if (server->left_ns > 0)
+		if (server->left_ns > edf->braking_ns)
 			server_wake(server, now_ns);
 		else
 			server_replenish(server);
@@ -102,5 +104,5 @@ static inline u64 edf_next_event(edf_t *edf, server_t *running, u64 charged_ns)
 		return charged_ns;
 	if (!running)
 		return due_ns;
-	return earlier(due_ns, earlier(charged_ns + running->left_ns, running->deadline_ns));
+	return earlier(due_ns, earlier(charged_ns + running->left_ns - edf->braking_ns, running->deadline_ns));
 }

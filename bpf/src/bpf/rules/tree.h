@@ -66,27 +66,17 @@ static inline link_t *tree_next(link_t *link)
 	return next;
 }
 
-SUBPROG int tree_insert(tree_t *tree __arg_arena, link_t *link __arg_arena, u64 key)
+SUBPROG int tree_descend(tree_t *tree __arg_arena, link_t *link __arg_arena, u64 key)
 {
-	link_t *up = NULL, *at = tree->root;
-	bool left = false;
+	link_t *up, *at = tree->root;
+	bool left;
 
-	while (at && can_loop) {
+	do {
 		up = at;
 		left = precedes(key, at->key);
 		at = left ? at->left : at->right;
-	}
-	link->left = link->right = NULL;
+	} while (at && can_loop);
 	link->up = up;
-	link->key = key;
-	link->linked = true;
-	/* The address spreads equal keys; the key stops one shape from lasting. */
-	link->rank = (((u64)link * 0x9e3779b97f4a7c15ULL ^ key) * 0xd6e8feb86659fd93ULL) >> 32;
-
-	if (!up) {
-		tree->root = tree->first = link;
-		return 0;
-	}
 	if (!left)
 		up->right = link;
 	else
@@ -98,14 +88,26 @@ SUBPROG int tree_insert(tree_t *tree __arg_arena, link_t *link __arg_arena, u64 
 	return 0;
 }
 
-SUBPROG int tree_remove(tree_t *tree __arg_arena, link_t *link __arg_arena)
+static inline void tree_insert(tree_t *tree, link_t *link, u64 key)
+{
+	link->left = link->right = link->up = NULL;
+	link->key = key;
+	link->linked = true;
+	/* The address spreads equal keys; the key stops one shape from lasting. */
+	link->rank = (((u64)link << 20 ^ (u64)link ^ key) * 0xd6e8feb86659fd93ULL) >> 32;
+	if (tree->root)
+		tree_descend(tree, link, key);
+	else
+		tree->root = tree->first = link;
+}
+
+SUBPROG int tree_splice_out(tree_t *tree __arg_arena, link_t *link __arg_arena)
 {
 	if (tree->first == link)
 		tree->first = tree_next(link);
 	while (link->left && link->right && can_loop)
 		tree_lift(tree, link->left->rank > link->right->rank ? link->left : link->right);
 	tree_replace_child(tree, link->up, link, link->left ?: link->right);
-	link->linked = false;
 	return 0;
 }
 
@@ -116,12 +118,26 @@ static inline bool tree_holds_one(tree_t *tree)
 	return !root->left && !root->right;
 }
 
-static inline void tree_move(tree_t *tree, link_t *link, u64 key)
+static inline void tree_remove(tree_t *tree, link_t *link)
 {
-	if (tree_holds_one(tree)) {
-		link->key = key;
-		return;
-	}
+	if (tree_holds_one(tree))
+		tree->root = tree->first = NULL;
+	else
+		tree_splice_out(tree, link);
+	link->linked = false;
+}
+
+SUBPROG int tree_reinsert(tree_t *tree __arg_arena, link_t *link __arg_arena, u64 key)
+{
 	tree_remove(tree, link);
 	tree_insert(tree, link, key);
+	return 0;
+}
+
+static inline void tree_move(tree_t *tree, link_t *link, u64 key)
+{
+	if (tree_holds_one(tree))
+		link->key = key;
+	else
+		tree_reinsert(tree, link, key);
 }

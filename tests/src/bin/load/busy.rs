@@ -89,7 +89,7 @@ pub fn record(start: Duration, span: Duration) -> Vec<Run> {
     let mut runs: Vec<Run> = Vec::with_capacity(1 << 14);
     sleep_until(start);
     loop {
-        (0..8).for_each(|_| burn());
+        (0..4).for_each(|_| burn());
         let (before, had, at) = (now(), cpu_time(), now());
         match runs.last_mut() {
             // It lost the CPU between the clocks, so they do not describe one moment.
