@@ -71,7 +71,12 @@ pub fn attach(pins: &Path, make_way: impl FnOnce() -> Result<()>) -> Result<()> 
     ] {
         map.pin(folder.join(map.name()))?;
     }
-    let hooks = [&mut links.on_cgroup_move, &mut links.on_signal, &mut links.on_hotplug_step, &mut links.on_hotplug_result];
+    let hooks = [
+        &mut links.on_cgroup_move,
+        &mut links.on_signal,
+        &mut links.on_hotplug_step,
+        &mut links.on_hotplug_result,
+    ];
     for (number, hook) in hooks.into_iter().enumerate() {
         hook.as_mut().context("a hook is not attached")?.pin(folder.join(format!("hook-{number}")))?;
     }

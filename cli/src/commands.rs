@@ -123,7 +123,7 @@ impl Session {
             if trial.dry_run {
                 self.change(&call, trial)
             } else {
-                Ok(drop(self.client.call::<Changed>(&call)?))
+                self.client.call::<Changed>(&call).map(drop).map_err(Exit::from)
             }
         });
         entered.map_err(|Exit(_, message)| Exit(RUN_FAILED, message))?;

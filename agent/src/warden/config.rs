@@ -61,7 +61,10 @@ impl Warden {
             _ => self.change(edits, config.host.reservable, mode, |store| {
                 match unsaved.then(|| store.save_good_config(&good)) {
                     // A full disk must not keep reservations from coming back at boot.
-                    Some(Err(error)) if mode == Mode::Lenient => Ok(tracing::error!("{error:#}")),
+                    Some(Err(error)) if mode == Mode::Lenient => {
+                        tracing::error!("{error:#}");
+                        Ok(())
+                    }
                     saved => saved.unwrap_or(Ok(())),
                 }
             }),

@@ -44,7 +44,7 @@ SUBPROG s32 surplus_next(cpu_t *cpu __arg_arena, u32 distance, u32 from)
 	return -1;
 }
 
-/* @other is locked. */
+/* The CPU that @task waits on is locked. */
 static inline void take_from_other(cpu_t *cpu, task_t *task, u64 now_ns)
 {
 	fair_grant(cpu, task, now_ns);

@@ -33,8 +33,8 @@ static inline bool task_suits(task_t *task, cpu_t *cpu, enum pw_search search)
 }
 
 /* The first entity that suits, from @from onwards under @root, in the order they would run. */
-SUBPROG u64 search_from(entity_t *root __arg_arena, entity_t *from __arg_arena,
-			cpu_t *cpu __arg_arena, enum pw_search search, u64 now_ns)
+SUBPROG u64 search_from(entity_t *root __arg_arena, entity_t *from __arg_arena, cpu_t *cpu __arg_arena,
+			enum pw_search search, u64 now_ns)
 {
 	entity_t *entity = from;
 
@@ -61,8 +61,7 @@ static inline entity_t *search_under(entity_t *root, cpu_t *cpu, enum pw_search 
 }
 
 /* Records that @task is to have @cpu for at most @length_ns, which may be NEVER. */
-static inline void grant(cpu_t *cpu, task_t *task, enum pw_tier tier, seat_t *seat, u64 length_ns,
-			 u64 now_ns)
+static inline void grant(cpu_t *cpu, task_t *task, enum pw_tier tier, seat_t *seat, u64 length_ns, u64 now_ns)
 {
 	cpu->next.task = task;
 	cpu->next.seat = seat;

@@ -124,9 +124,9 @@ SUBPROG int path_retire(path_t *path __arg_arena)
 	return 0;
 }
 
-#define COPY_WORDS(to, from, type) \
-	_Pragma("unroll") for (u32 word = 0; word < sizeof(type) / sizeof(u64); word++) \
-		(to)[word] = (from)[word]
+#define COPY_WORDS(to, from, type)                                                                  \
+	_Pragma("unroll") for (u32 word = 0; word < sizeof(type) / sizeof(u64); word++)(to)[word] = \
+		(from)[word]
 
 static inline path_t *path_create(struct pw_command *command, u32 level)
 {

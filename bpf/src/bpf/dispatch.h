@@ -15,8 +15,12 @@ static inline bool needs_review(task_t *task)
 
 static inline task_t *next_to_review(cpu_t *cpu, u64 now_ns)
 {
-	task_t *task = (task_t *)waiting_first(&cpu->waiting, cpu, now_ns);
+	task_t *task;
 
+	/* One that is on its way to another CPU needs no attention here, however long that takes. */
+	while (cpu->waiting.first && waiting_task(cpu->waiting.first)->state != TASK_WAITS && can_loop)
+		tree_remove(&cpu->waiting, cpu->waiting.first);
+	task = (task_t *)waiting_first(&cpu->waiting, cpu, now_ns);
 	return task && needs_review(task) ? task : NULL;
 }
 

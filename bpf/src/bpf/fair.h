@@ -72,7 +72,7 @@ static inline bool fair_preempts(cpu_t *cpu, task_t *woken, u64 now_ns)
 	entity_t *new = &woken->fair, *old = &cpu->current.task->fair, *first;
 	u64 old_key;
 
-	while (new->link.linked && old->link.linked && new->parent != old->parent && can_loop) {
+	while (new->link.linked && old->link.linked &&new->parent != old->parent &&can_loop) {
 		if (entity_depth(new) < entity_depth(old))
 			old = old->parent;
 		else if (entity_first(new->parent) == new)

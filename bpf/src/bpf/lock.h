@@ -9,11 +9,11 @@
 
 #include "state.h"
 
-#define IRQS_OFF(statement) \
-	({ \
-		unsigned long __flags; \
-		bpf_local_irq_save(&__flags); \
-		statement; \
+#define IRQS_OFF(statement)                      \
+	({                                       \
+		unsigned long __flags;           \
+		bpf_local_irq_save(&__flags);    \
+		statement;                       \
 		bpf_local_irq_restore(&__flags); \
 	})
 

@@ -27,8 +27,8 @@ SUBPROG int shortfall_miss(seat_t *seat __arg_arena, u64 now_ns)
 
 	if (!path || !(path->nr_waiting || path_running_on(path, cpu)))
 		return 0;
-	__sync_fetch_and_add(
-		&path->counters.shortfall_ns[intruded ? PW_CAUSE_REALTIME : PW_CAUSE_INTERRUPTS], owed_ns);
+	__sync_fetch_and_add(&path->counters.shortfall_ns[intruded ? PW_CAUSE_REALTIME : PW_CAUSE_INTERRUPTS],
+			     owed_ns);
 	if (intruded)
 		for (int at = 0; at < PW_COMM_BYTES; at++)
 			path->counters.intruder[at] = cpu->intruder[at];

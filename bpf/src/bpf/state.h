@@ -38,8 +38,7 @@ typedef struct pw_cpu __arena cpu_t;
 typedef u32 __arena lock_t;
 
 #define CACHE_LINE __attribute__((aligned(64)))
-#define holder_of(pointer, type, member) \
-	((type __arena *)((u64)(pointer) - __builtin_offsetof(type, member)))
+#define holder_of(pointer, type, member) ((type __arena *)((u64)(pointer) - __builtin_offsetof(type, member)))
 
 /* A task or a cgroup, competing by weight with its siblings. The key is its virtual time. */
 struct pw_entity {
@@ -148,14 +147,14 @@ struct pw_task {
 	u64 address;
 	s32 pid;
 	u32 state;
-	u32 stale; /* something about it has changed; see task_poke */
-	bool system;   /* a kernel thread or the agent */
-	bool hurried;  /* let past its budget and caps, to die or to leave the kernel */
-	bool in_kernel; /* it may have stopped there, holding a lock */
-	bool holding;	/* and was found so after a long wait */
+	u32 stale;	      /* something about it has changed; see task_poke */
+	bool system;	      /* a kernel thread or the agent */
+	bool hurried;	      /* let past its budget and caps, to die or to leave the kernel */
+	bool in_kernel;	      /* it may have stopped there, holding a lock */
+	bool holding;	      /* and was found so after a long wait */
 	bool slept_in_kernel; /* uninterruptibly, so it may wake holding a lock */
-	bool awaited;	/* has an entry in the map of returns to user space */
-	bool stuck;    /* migration is disabled */
+	bool awaited;	      /* has an entry in the map of returns to user space */
+	bool stuck;	      /* migration is disabled */
 	bool movable;
 	bool stranded;
 	bool found_idle_cpu;
@@ -253,13 +252,13 @@ struct {
 	__type(value, u64);
 } tasks SEC(".maps");
 
-#define BY_CGROUP_ID(name, value_type, entries) \
-	struct { \
-		__uint(type, BPF_MAP_TYPE_HASH); \
+#define BY_CGROUP_ID(name, value_type, entries)       \
+	struct {                                      \
+		__uint(type, BPF_MAP_TYPE_HASH);      \
 		__uint(map_flags, BPF_F_NO_PREALLOC); \
-		__uint(max_entries, entries); \
-		__type(key, u64); \
-		__type(value, value_type); \
+		__uint(max_entries, entries);         \
+		__type(key, u64);                     \
+		__type(value, value_type);            \
 	} name SEC(".maps")
 
 #define MAX_CGROUPS 131072

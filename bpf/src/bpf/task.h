@@ -105,7 +105,8 @@ static inline void task_refresh(task_t *task, struct task_struct *p)
 	task->movable = !task->stuck && p->nr_cpus_allowed > 1;
 	if (task->hurried_ns >= MAX_HURRY_NS)
 		task->holding = false;
-	task->hurried = (task->holding || must_run_to_stop(p) || task_is_marooned(task)) && task_can_be_throttled(task);
+	task->hurried = (task->holding || must_run_to_stop(p) || task_is_marooned(task)) &&
+			task_can_be_throttled(task);
 }
 
 /*

@@ -56,10 +56,13 @@ static inline bool wake_directly(cpu_t *cpu, task_t *task, u64 now_ns)
 	if (seat && seat_is_first(seat)) {
 		u64 length_ns = seat_allowance(seat, task, now_ns);
 
-		if (length_ns)
+		if (length_ns) {
 			seat_grant(seat, task, length_ns, now_ns);
-		return length_ns;
+			return true;
+		}
 	}
+	if (seat)
+		replan(cpu, now_ns);
 	if (!fair_may_start(cpu, task, now_ns))
 		return false;
 	fair_grant(cpu, task, now_ns);
@@ -85,7 +88,7 @@ SUBPROG bool task_wait(cpu_t *cpu __arg_arena, task_t *task __arg_arena, bool wo
 		seat_wake(&cpu->system, now_ns);
 	if (task->movable && task->fair.link.linked)
 		surplus_mark(cpu, true);
-	if (path || task->system || task->in_kernel)
+	if (task->system || task->in_kernel)
 		replan(cpu, now_ns);
 	unlock(&cpu->lock);
 

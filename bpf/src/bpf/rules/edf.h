@@ -104,5 +104,6 @@ static inline u64 edf_next_event(edf_t *edf, server_t *running, u64 charged_ns)
 		return charged_ns;
 	if (!running)
 		return due_ns;
-	return earlier(due_ns, earlier(charged_ns + running->left_ns - edf->braking_ns, running->deadline_ns));
+	return earlier(due_ns,
+		       earlier(charged_ns + running->left_ns - edf->braking_ns, running->deadline_ns));
 }
