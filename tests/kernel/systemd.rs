@@ -25,7 +25,7 @@ fn own_cgroups_live_in_a_delegated_scope_and_outlast_the_service() {
     let _lab = Lab::without_controllers();
     start_service();
     let mut job = Process::of(
-        "pathctl run --name job cpu.reserve=30ms/100ms cpu.algorithm=hard -- stress-ng --cpu 2 --timeout 600",
+        "pathctl run --name job cpu.reserve=30ms/100ms cpu.algorithm=hard -- stress-ng --quiet --cpu 2 --timeout 600",
     );
     wait_until("the job is a path", ms(60_000), || pathctl("show job").status == Some(0));
     let cgroup = Cgroup::at(&format!("{SCOPE}/job"));

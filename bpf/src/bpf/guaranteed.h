@@ -83,6 +83,7 @@ SUBPROG bool seat_serve(seat_t *seat __arg_arena, u64 now_ns)
 		edf_doze(&cpu->edf, &seat->server, now_ns + span_ns);
 	} else {
 		edf_remove(&cpu->edf, &seat->server);
+		expect_return(cpu, &seat->server, now_ns);
 	}
 	unlock(&path->lock);
 	return task;

@@ -60,8 +60,22 @@ SUBPROG int replan(cpu_t *cpu __arg_arena, u64 now_ns)
 	return 0;
 }
 
-static inline bool timer_start(cpu_t *cpu, struct bpf_timer *timer, u64 due_ns)
+/*
+ * @server has run out of work. If its job is periodic, the next comes at its deadline. A timer that
+ * is already set for the end of that budget spares the wake-up the dearest thing it would do.
+ */
+static inline void expect_return(cpu_t *cpu, server_t *server, u64 now_ns)
 {
+	u64 expected_ns = server->deadline_ns + server->budget_ns - 3 * cpu->edf.braking_ns;
+
+	if (cpu->expected_ns <= now_ns + server->budget_ns || expected_ns < cpu->expected_ns)
+		cpu->expected_ns = expected_ns;
+}
+
+static inline bool timer_start(cpu_t *cpu, struct bpf_timer *timer, u64 due_ns, u64 now_ns)
+{
+	if (cpu->expected_ns > now_ns)
+		due_ns = earlier(due_ns, cpu->expected_ns);
 	cpu->armed_ns = due_ns;
 	if (!bpf_timer_start(timer, due_ns, BPF_F_TIMER_ABS | BPF_F_TIMER_CPU_PIN))
 		return true;
@@ -85,7 +99,7 @@ SUBPROG int timer_bring_forward(cpu_t *cpu __arg_arena, u64 now_ns)
 	 * tick, and must be left to run: it may be the one that is unloading us. An idle one retries.
 	 */
 	slot = bpf_map_lookup_elem(&timers, &id);
-	if (slot && !timer_start(cpu, &slot->timer, due_ns) && cpu->idle)
+	if (slot && !timer_start(cpu, &slot->timer, due_ns, now_ns) && cpu->idle)
 		preempt(cpu);
 	return 0;
 }
@@ -101,12 +115,12 @@ static inline void timer_follow_plan(cpu_t *cpu, u64 now_ns)
 static int timer_fired(void *map, u32 *id, struct pw_timer *slot)
 {
 	cpu_t *cpu = cpu_at(*id);
-	u64 due_ns = cpu->due_ns;
+	u64 due_ns = cpu->due_ns, now_ns = bpf_ktime_get_ns();
 
 	cpu->armed_ns = NEVER;
 	if (cpu->offline)
 		return 0;
-	if (due_ns <= bpf_ktime_get_ns() || !timer_start(cpu, &slot->timer, due_ns))
+	if (due_ns <= now_ns || !timer_start(cpu, &slot->timer, due_ns, now_ns))
 		preempt(cpu);
 	return 0;
 }

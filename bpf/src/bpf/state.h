@@ -198,6 +198,8 @@ struct pw_cpu {
 	u64 due_ns;   /* when the choice must be made again */
 	u64 armed_ns; /* when the timer will fire; touched by this CPU only */
 
+	u64 expected_ns; /* when a sleeping server's next budget is likely to end */
+
 	struct pw_edf edf;
 	struct pw_seat system;
 	entity_t *root;

@@ -27,7 +27,7 @@ fn nginx() -> f64 {
     std::fs::write("/run/nginx.conf", NGINX).unwrap();
     shell("mkdir -p /run/www; head -c 4096 /dev/zero >/run/www/page");
     let server = Cgroup::make("server");
-    let start = inside(&server, "exec $NGINX -e /run/nginx.log -c /run/nginx.conf");
+    let start = inside(&server, "exec $WEB_SERVER -e /run/nginx.log -c /run/nginx.conf");
     let _nginx = Process::spawn(std::process::Command::new("bash").args(["-c", &start]));
     wait_until("nginx listens", ms(600_000), || std::net::TcpStream::connect("127.0.0.1:8080").is_ok());
     let report = shell(&inside(
