@@ -25,14 +25,19 @@ static inline void poke_members(u64 cgroup_id)
 	bpf_cgroup_release(cgroup);
 }
 
-static inline void poke_subtree(struct cgroup *cgroup)
+SUBPROG int poke_subtree(u64 cgroup_id)
 {
+	struct cgroup *cgroup = bpf_cgroup_from_id(cgroup_id);
 	struct cgroup_subsys_state *below;
 
+	if (!cgroup)
+		return 0;
 	bpf_rcu_read_lock();
 	bpf_for_each(css, below, &cgroup->self, BPF_CGROUP_ITER_DESCENDANTS_PRE)
 		poke_members(below->cgroup->kn->id);
 	bpf_rcu_read_unlock();
+	bpf_cgroup_release(cgroup);
+	return 0;
 }
 
 static inline void seat_start(seat_t *seat)
@@ -166,7 +171,7 @@ static inline int set_path(struct pw_command *command)
 	if (error)
 		old = (path_t *)address;
 	else
-		poke_subtree(cgroup);
+		poke_subtree(id);
 	bpf_cgroup_release(cgroup);
 	if (old)
 		IRQS_OFF(path_retire(old));
@@ -176,14 +181,9 @@ static inline int set_path(struct pw_command *command)
 static inline int remove_path(u64 id)
 {
 	path_t *old = path_on(id);
-	struct cgroup *cgroup;
 
 	bpf_map_delete_elem(&paths, &id);
-	cgroup = bpf_cgroup_from_id(id);
-	if (cgroup) {
-		poke_subtree(cgroup);
-		bpf_cgroup_release(cgroup);
-	}
+	poke_subtree(id);
 	if (old)
 		IRQS_OFF(path_retire(old));
 	return 0;
@@ -249,6 +249,18 @@ static inline int start_server(struct pw_command *command)
 	return 0;
 }
 
+static inline int end_server(struct pw_command *command, seat_t *seat)
+{
+	u64 cgroup_id = seat->path->cgroup_id;
+
+	if (command->operation == PW_STOP_SERVER)
+		IRQS_OFF(command->time_ns = seat_stop(seat));
+	else
+		IRQS_OFF(command->time_ns = seat_hand_over(seat, command->time_ns));
+	/* A task that waits on its CPU with migration disabled is now marooned there. */
+	return poke_subtree(cgroup_id);
+}
+
 static inline void read_server(struct pw_command *command, seat_t *seat)
 {
 	command->cpu = seat->cpu->id;
@@ -278,11 +290,8 @@ int control(struct pw_command *command)
 	case PW_START_SERVER:
 		return start_server(command);
 	case PW_STOP_SERVER:
-		IRQS_OFF(command->time_ns = seat_stop(seat));
-		return 0;
 	case PW_HAND_OVER:
-		IRQS_OFF(command->time_ns = seat_hand_over(seat, command->time_ns));
-		return 0;
+		return end_server(command, seat);
 	case PW_READ_SERVER:
 		read_server(command, seat);
 		return 0;

@@ -87,7 +87,7 @@ static inline bool choose(cpu_t *cpu, u64 now_ns)
 	unlock(&cpu->lock);
 	found = (nr_cpus > 1 && steal(cpu, now_ns)) || reclaimed_pick(cpu, now_ns);
 	lock(&cpu->lock);
-	return found;
+	return found || shelter_pick(cpu, now_ns);
 }
 
 /* The chosen task's turn begins. The CPU is locked. */

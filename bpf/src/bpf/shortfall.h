@@ -4,7 +4,6 @@
 
 #include "path.h"
 
-#define FIRST_ORDINARY_PRIORITY 100
 #define REPORT_INTERVAL_NS (100 * MSEC)
 
 /* Remembers @p, which has or just had the CPU, if it outranks this scheduler. */

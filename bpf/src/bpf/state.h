@@ -24,6 +24,9 @@
 /* The shortest turn worth a switch. */
 #define MIN_SLICE_NS (50 * USEC)
 
+/* Below this are real-time tasks, and below zero deadline tasks. */
+#define FIRST_ORDINARY_PRIORITY 100
+
 /* A kernel queue for tasks past exit_notify, which have microseconds left and may have no pid. */
 #define DYING_QUEUE 0
 
@@ -213,6 +216,7 @@ struct pw_cpu {
 	u32 capacity; /* what that leaves the fair tier, in FRACTION_ONE */
 	u32 balances;
 
+	u64 sheltered_until_ns; /* see shelter_pick */
 	u64 intruded_at_ns;
 	u8 intruder[PW_COMM_BYTES];
 	u64 neighbours[NR_DISTANCES][MASK_WORDS];

@@ -81,7 +81,7 @@ static inline bool task_is_marooned(task_t *task)
 		return false;
 	lock(&task->path->lock);
 	for (seat_t *seat = task->path->seats; seat && can_loop; seat = seat->next)
-		marooned &= seat->cpu != task->cpu;
+		marooned &= seat->cpu != task->cpu || seat->server.ends_ns != NEVER;
 	unlock(&task->path->lock);
 	return marooned;
 }

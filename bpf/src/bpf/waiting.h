@@ -11,6 +11,8 @@
 #define STARVED_NS (8 * SEC_NS)
 /* How long a throttled task may sit on whatever it held when it was preempted in the kernel. */
 #define KERNEL_PATIENCE_NS (10 * MSEC)
+/* A little more than the 50 ms a second that the kernel keeps for us beside real-time tasks. */
+#define SHELTER_NS (60 * MSEC)
 
 static inline task_t *waiting_task(link_t *link)
 {
@@ -67,6 +69,31 @@ static inline bool rescue_pick(cpu_t *cpu, u64 now_ns)
 	if (!task)
 		return false;
 	grant(cpu, task, TIER_RESCUE, NULL, MIN_SLICE_NS, now_ns);
+	claim(cpu);
+	return true;
+}
+
+/* The kernel's deadline server has taken the CPU from @p, a real-time task, to let ours run. */
+static inline void note_shelter(cpu_t *cpu, const struct task_struct *p, u64 now_ns)
+{
+	if (p->prio < FIRST_ORDINARY_PRIORITY && p->prio >= 0 && !p->__state)
+		cpu->sheltered_until_ns = now_ns + SHELTER_NS;
+}
+
+/*
+ * If that server finds nothing to run, it stops until the CPU has been without any task of ours,
+ * and the real-time task starves them all. So a throttled task runs instead, as debt.
+ */
+static inline bool shelter_pick(cpu_t *cpu, u64 now_ns)
+{
+	task_t *task;
+
+	if (now_ns >= cpu->sheltered_until_ns)
+		return false;
+	task = cpu->running ? cpu->current.task : (task_t *)waiting_first(&cpu->waiting, cpu, NEVER);
+	if (!task)
+		return false;
+	grant(cpu, task, TIER_RESCUE, NULL, MSEC, now_ns);
 	claim(cpu);
 	return true;
 }

@@ -8,6 +8,7 @@
 
 /* A thread that wakes within a path interrupts a sibling that has had this long. */
 #define PATH_TURN_NS (500 * USEC)
+#define FAIR_TURN_NS (1 * MSEC)
 
 /* The task must be in no queue of another CPU. */
 static inline void task_come_to(task_t *task, cpu_t *cpu)
@@ -33,12 +34,31 @@ static inline bool cpu_is_open(cpu_t *cpu, task_t *task)
 	return !cpu->next.task && (cpu->running || (cpu->idle && (task->found_idle_cpu || !task->movable)));
 }
 
+/*
+ * A task that wakes another often has more to hand over, or is about to sleep. It keeps the CPU
+ * until it has had a short turn. Returns whether that turn is still to end.
+ */
+static inline bool finish_turn_first(cpu_t *cpu, u64 now_ns)
+{
+	u64 until_ns = cpu->started_ns + FAIR_TURN_NS;
+
+	if (now_ns >= until_ns || cpu->current.task->fair.idle || bpf_in_hardirq())
+		return false;
+	cpu->current.until_ns = earlier(cpu->current.until_ns, until_ns);
+	cpu->due_ns = earlier(cpu->due_ns, until_ns);
+	/* From another CPU it is left to the tick, since arming would interrupt the turn. */
+	if (cpu->id == bpf_get_smp_processor_id())
+		timer_follow_plan(cpu, now_ns);
+	return true;
+}
+
 static inline bool fair_may_start(cpu_t *cpu, task_t *task, u64 now_ns)
 {
 	if (!task->fair.link.linked || edf_first(&cpu->edf))
 		return false;
 	if (cpu->running && !runs_tier(cpu, TIER_RECLAIMED) &&
-	    !(runs_tier(cpu, TIER_FAIR) && fair_preempts(cpu, task, now_ns)))
+	    (!runs_tier(cpu, TIER_FAIR) || !fair_preempts(cpu, task, now_ns) ||
+	     finish_turn_first(cpu, now_ns)))
 		return false;
 	return fair_allowance(cpu, task, now_ns);
 }

@@ -86,14 +86,24 @@ fn a_pinned_realtime_hog_is_named_in_the_shortfall_and_the_host_recovers() {
     );
     hog.begin(now());
 
-    let started = now();
-    std::thread::sleep(ms(4000));
-    assert_near("owed", &[owed(&agent, "path", "realtime") / (now() - started).as_secs_f64()], &[0.47], 0.08);
+    let read = || (owed(&agent, "path", "realtime"), path.usage().as_secs_f64(), now().as_secs_f64());
+    std::thread::sleep(ms(2000));
+    let before = read();
+    std::thread::sleep(ms(5000));
+    let after = read();
+    let [lost, had] = [after.0 - before.0, after.1 - before.1].map(|time| time / (after.2 - before.2));
+    assert!(had < 0.1, "the hog left it {had}");
+    assert_near(
+        &format!("what it had and is owed, in {}", agent.show("path")["cpu"]),
+        &[had + lost],
+        &[0.5],
+        0.05,
+    );
     assert!(pathctl("show path").succeeded().contains("last to \"glutton\""));
     assert!(pathctl("doctor").stdout.contains("real-time thread \"glutton\""));
 
     // Past the watchdog's 30 s, and the 15 s between its rounds.
-    std::thread::sleep(ms(43_000));
+    std::thread::sleep(ms(40_000));
     drop(hog);
     wait_until("the path is active", ms(90_000), || agent.show("path")["state"] == "active");
     assert_near("share", &shares(&[&path], SPAN), &[0.5], 0.04);

@@ -104,3 +104,16 @@ fn a_server_that_is_repacked_keeps_its_supply() {
     assert!(deficit < ms(10), "{deficit:?}");
     assert_near("shares", &shares(&[&b, &large], SPAN), &[0.4, 0.8], 0.03);
 }
+
+#[test]
+fn a_task_that_was_stopped_in_the_kernel_follows_its_server() {
+    let _lab = Lab::start();
+    let agent = Agent::start();
+    let (writer, _other) = (agent.hard("writer", "40ms/100ms"), agent.hard("other", "40ms/100ms"));
+    // It is hurried out of each write, and waits with migration disabled.
+    let _loads = [writer.run("scribble /run/scribbled"), Cgroup::make("hogs").spin(4)];
+    std::thread::sleep(ms(1000));
+    agent.hard("large", "80ms/100ms");
+    assert_eq!(agent.server_cpus("writer"), [1]);
+    assert_near("share", &shares(&[&writer], SPAN), &[0.4], 0.03);
+}

@@ -47,21 +47,10 @@ fn switch_among(count: usize, settings: &str) -> Duration {
     let lab = Lab::start();
     let paths = (0..count).map(|number| format!("[path.p{number}]\ncgroup = \"/p{number}\"\n{settings}\n"));
     lab.configure("paths.toml", &paths.collect::<String>());
-    let cgroups: Vec<_> = (0..count).map(|number| Cgroup::make(&format!("p{number}"))).collect();
-    let mut loads: Vec<_> = cgroups.iter().map(|cgroup| cgroup.prepare("relay")).collect();
+    (0..count).for_each(|number| drop(Cgroup::make(&format!("p{number}"))));
     let agent = Agent::start();
     agent.attach();
-    let start = now() + ms(500);
-    loads.iter_mut().for_each(|load| load.begin(start));
-
-    let switches = || (shell("grep ctxt /proc/stat")[5..].trim().parse::<u64>().unwrap(), now());
-    std::thread::sleep(ms(1500));
-    let before = switches();
-    std::thread::sleep(ms(1000));
-    let after = switches();
-    // They would otherwise share the CPU with the dying, one at a time.
-    cgroups.iter().for_each(|cgroup| cgroup.write("cgroup.kill", "1"));
-    (after.1 - before.1) / (after.0 - before.0) as u32
+    Cgroup::make("meter").run(&format!("relay {count}")).report()
 }
 
 pub fn many_paths() {

@@ -2,7 +2,7 @@
 
 use crate::system::{cpu_time, fork, sleep_until};
 use pathwarden_tests::supply::Run;
-use pathwarden_tests::{now, us};
+use pathwarden_tests::{ms, now, us};
 use rustix::time::ClockId;
 use std::io::{Read, Write};
 use std::os::unix::fs::FileExt;
@@ -118,4 +118,29 @@ pub fn pipe(rounds: u32) -> Duration {
     let started = now();
     trips(rounds);
     (now() - started) / rounds
+}
+
+/// Returns the mean time from one switch to the next.
+pub fn relay(children: usize) -> Duration {
+    let switches = || {
+        let statistics = std::fs::read_to_string("/proc/stat").unwrap();
+        let count = statistics.lines().find_map(|line| line.strip_prefix("ctxt ")?.parse::<u32>().ok());
+        (count.unwrap(), now())
+    };
+    let (start, span) = (now() + ms(3000), ms(300));
+    for number in 0..children {
+        fork(|| {
+            std::fs::write(format!("/sys/fs/cgroup/p{number}/cgroup.procs"), "0").unwrap();
+            sleep_until(start);
+            while now() < start + 2 * span {
+                std::thread::sleep(us(20));
+            }
+        });
+    }
+    // The meter must not wait its turn among them.
+    pathwarden_tests::shell(&format!("chrt --fifo --pid 1 {}", std::process::id()));
+    assert!(now() < start, "the children were not ready in time");
+    let [before, after] = [span / 2, span * 3 / 2].map(|offset| (sleep_until(start + offset), switches()).1);
+    sleep_until(start + 3 * span);
+    (after.1 - before.1) / (after.0 - before.0)
 }

@@ -30,8 +30,8 @@ enum Load {
     Dodge,
     /// Call sched_yield without end
     Yield,
-    /// Sleep for 20 µs without end, so that each turn is one wake-up and one switch
-    Relay,
+    /// A child in each of the cgroups /p0, /p1 and so on, that sleeps for 20 µs without end
+    Relay { children: usize },
     /// Fork short-lived children without end
     Fork,
     /// Fork without end in every child too
@@ -67,7 +67,7 @@ fn main() {
         Load::Spin { threads } => busy::in_threads(threads, busy::burn),
         Load::Nap { threads } => busy::in_threads(threads, busy::nap),
         Load::Yield => busy::in_threads(1, rustix::thread::sched_yield),
-        Load::Relay => busy::in_threads(1, || std::thread::sleep(Duration::from_micros(20))),
+        Load::Relay { children } => serde_json::json!(busy::relay(children)),
         Load::Fork => busy::in_threads(1, busy::fork_and_wait),
         Load::Bomb => busy::in_threads(1, busy::multiply),
         Load::Dodge => busy::dodge(),
