@@ -5,9 +5,11 @@ use anyhow::{Context, Result, bail};
 use pathwarden_api::host::{self, OffSwitch};
 use pathwarden_api::{SchedulerState, SchedulerView};
 use pathwarden_bpf::{Events, Scheduler};
+use rustix::process::{getpriority_process, setpriority_process};
 use std::path::Path;
 use std::time::Duration;
 
+const BPF_FS_MAGIC: u32 = 0xcafe_4a11;
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 /// An ejection after this long in force starts the back-off afresh.
@@ -44,7 +46,14 @@ fn mount_bpf_fs() -> Result<()> {
     Ok(())
 }
 
-const BPF_FS_MAGIC: u32 = 0xcafe_4a11;
+/// Verifying takes much CPU time, and no system server protects the agent until it is done.
+fn urgently<T>(work: impl FnOnce() -> T) -> T {
+    let usual = getpriority_process(None).unwrap_or(0);
+    let _ = setpriority_process(None, -20);
+    let outcome = work();
+    let _ = setpriority_process(None, usual);
+    outcome
+}
 
 impl Attachment {
     /// Takes over a scheduler that an earlier agent of this build left pinned.
@@ -82,7 +91,7 @@ impl Attachment {
         self.check()?;
         mount_bpf_fs().with_context(|| format!("cannot mount {}", host::BPF_FS))?;
         // Another build's scheduler stays in force until ours has passed the verifier.
-        pathwarden_bpf::attach(Path::new(host::PINS), || Ok(host::detach()?))
+        urgently(|| pathwarden_bpf::attach(Path::new(host::PINS), || Ok(host::detach()?)))
             .context("the kernel would not take the scheduler; the agent's log has its reasons")?;
         let live = Live::open()?;
         tracing::info!("scheduler attached");

@@ -91,7 +91,12 @@ impl Cgroup {
     pub fn crowd(&self, threads: usize) -> Process {
         let process = Self::make("nursery").spin(threads);
         let tasks = format!("/proc/{}/task", process.id());
-        wait_until("the threads exist", ms(120_000), || fs::read_dir(&tasks).unwrap().count() == threads);
+        let is_runnable =
+            |task: &fs::DirEntry| fs::read_to_string(task.path().join("stat")).unwrap().contains(") R ");
+        wait_until("all threads are runnable", ms(120_000), || {
+            let tasks: Vec<_> = fs::read_dir(&tasks).unwrap().flatten().collect();
+            tasks.len() == threads && tasks.iter().all(is_runnable)
+        });
         self.adopt(&process);
         process
     }

@@ -118,6 +118,8 @@ impl Lab {
     fn clean(&self) {
         let _ = fs::remove_dir_all("/sys/fs/bpf/pathwarden");
         wait_until("the scheduler is gone", ms(60_000), || scheduler().is_none());
+        // The kernel frees its maps later, which takes CPU time from whatever is measured next.
+        std::thread::sleep(ms(700));
         for entry in fs::read_dir("/sys/devices/system/cpu").unwrap() {
             let _ = fs::write(entry.unwrap().path().join("online"), "1");
         }

@@ -62,10 +62,19 @@ impl Responses {
         self.0.iter().map(Vec::len).sum()
     }
 
+    /// The tenant, number and response time of each job that missed its deadline.
+    pub fn late(&self) -> Vec<(&'static str, usize, Duration)> {
+        let jobs = self
+            .0
+            .iter()
+            .zip(&TENANTS)
+            .flat_map(|(times, tenant)| times.iter().enumerate().map(move |job| (tenant, job)));
+        jobs.filter(|(tenant, job)| *job.1 > tenant.period)
+            .map(|(tenant, job)| (tenant.name, job.0, *job.1))
+            .collect()
+    }
+
     pub fn missed(&self) -> usize {
-        let late = |(times, tenant): (&Vec<Duration>, &Tenant)| {
-            times.iter().filter(|&&time| time > tenant.period).count()
-        };
-        self.0.iter().zip(&TENANTS).map(late).sum()
+        self.late().len()
     }
 }

@@ -90,6 +90,17 @@ static inline bool choose(cpu_t *cpu, u64 now_ns)
 	return found || shelter_pick(cpu, now_ns);
 }
 
+/*
+ * On Linux 7.3, handing a task to an idle CPU from ops.dispatch makes the following schedule() skip
+ * its clock update, so the task's whole turn would go uncounted, by us and in cpu.stat. A needless
+ * schedule() just after the switch uses up that skip.
+ */
+static inline void refresh_clock(cpu_t *cpu)
+{
+	if (bpf_core_field_exists(struct rq, next_class))
+		scx_bpf_kick_cpu(cpu->id, 0);
+}
+
 /* The chosen task's turn begins. The CPU is locked. */
 static inline void begin_turn(cpu_t *cpu, u64 now_ns)
 {

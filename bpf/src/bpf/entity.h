@@ -84,7 +84,7 @@ static inline u64 entity_charge(entity_t *entity, u64 ran_ns, u64 max_lead_ns)
 	u64 charged_ns = ran_ns;
 	entity_t *parent;
 
-	for (; (parent = entity->parent) && can_loop; entity = parent) {
+	for (; (parent = entity->parent) && charged_ns && can_loop; entity = parent) {
 		u64 key = entity->link.key + virtual_time(entity, charged_ns);
 
 		if (max_lead_ns && parent->load > (entity->link.linked ? entity->weight : 0)) {

@@ -85,9 +85,10 @@ void BPF_STRUCT_OPS(pw_dispatch, s32 id, struct task_struct *previous)
 {
 	cpu_t *cpu = cpu_at(id);
 	u64 now_ns = bpf_ktime_get_ns();
-	bool found, keep;
+	bool was_idle, found, keep;
 
 	use_arena();
+	was_idle = cpu->idle;
 	if (abandoned)
 		evacuate_offline_cpus(cpu);
 
@@ -113,6 +114,8 @@ void BPF_STRUCT_OPS(pw_dispatch, s32 id, struct task_struct *previous)
 		review_waiting(cpu, now_ns);
 
 	found = choose(cpu, now_ns);
+	if (found && was_idle)
+		refresh_clock(cpu);
 	keep = found && task_is_running_on(cpu->next.task, cpu);
 	cpu->idle = !found;
 	if (found && !keep) {

@@ -34,6 +34,12 @@ static inline bool cpu_is_open(cpu_t *cpu, task_t *task)
 	return !cpu->next.task && (cpu->running || (cpu->idle && (task->found_idle_cpu || !task->movable)));
 }
 
+/* bpf_in_hardirq is wrong on Linux 7.3, where the count has moved up. It is above softirqs' in both. */
+static inline bool in_interrupt_handler(void)
+{
+	return get_preempt_count() & 0x7fff0000;
+}
+
 /*
  * A task that wakes another often has more to hand over, or is about to sleep. It keeps the CPU
  * until it has had a short turn. Returns whether that turn is still to end.
@@ -42,7 +48,7 @@ static inline bool finish_turn_first(cpu_t *cpu, u64 now_ns)
 {
 	u64 until_ns = cpu->started_ns + FAIR_TURN_NS;
 
-	if (now_ns >= until_ns || cpu->current.task->fair.idle || bpf_in_hardirq())
+	if (now_ns >= until_ns || cpu->current.task->fair.idle || in_interrupt_handler())
 		return false;
 	cpu->current.until_ns = earlier(cpu->current.until_ns, until_ns);
 	cpu->due_ns = earlier(cpu->due_ns, until_ns);

@@ -41,8 +41,10 @@ fn sigterm_returns_the_host_to_stock() {
         (scheduler(), shell("ls /sys/fs/bpf /sys/fs/cgroup | grep -c pathwarden || true").trim()),
         (None, "0")
     );
-    assert_near("share", &shares(&[&cgroup], ms(200)), &[1.0], 0.05);
     wait_until("no program is left", ms(10_000), || our_programs() == 0);
+    // Freeing the arena takes a kernel thread a fifth of a second.
+    std::thread::sleep(ms(1000));
+    assert_near("share", &shares(&[&cgroup], ms(200)), &[1.0], 0.05);
 }
 
 #[test]
@@ -107,7 +109,7 @@ fn another_builds_scheduler_is_replaced_and_the_counters_go_on() {
     let _load = cgroup.spin(1);
     std::thread::sleep(ms(1000));
     let (before, attached) = (agent.metrics().sum("cpu_guaranteed_seconds_total"), attachments());
-    assert!(before > 0.19, "{before}");
+    assert!(before > 0.19, "{}", agent.show("web")["cpu"]);
     assert!(agent.end(Signal::USR1).success());
     // Builds know their own pins by the folder's name alone.
     shell("cd /sys/fs/bpf/pathwarden; mv * an-older-build");

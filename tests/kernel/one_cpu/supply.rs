@@ -54,6 +54,9 @@ fn a_hard_path_alone_leaves_the_rest_idle() {
     let share = shares(&[&path], ms(2000))[0];
     let idle = 1.0 - (busy_time() - busy).div_duration_f64(now() - started);
     assert_near("the path, and idle time", &[share, idle], &[0.3, 0.7], 0.01);
+    // These spinners make no system call, so nothing but the scheduler brings their time up to date.
+    let overrun = agent.metrics().sum("cpu_overrun_seconds_total");
+    assert!(overrun < 0.005, "{overrun}");
 }
 
 #[test]
@@ -102,7 +105,7 @@ fn tenant_mix(options: &str, algorithm: &str) {
     }
     let _noise = mix::noise();
     let responses = Jobs::start(mix::SPAN, |_| options.to_owned()).finish();
-    assert_eq!((responses.jobs(), responses.missed()), (1125, 0));
+    assert_eq!((responses.jobs(), responses.missed()), (1125, 0), "{algorithm}: {:?}", responses.late());
 }
 
 #[test]

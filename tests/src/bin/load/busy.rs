@@ -6,6 +6,7 @@ use pathwarden_tests::{ms, now, us};
 use rustix::time::ClockId;
 use std::io::{Read, Write};
 use std::os::unix::fs::FileExt;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 /// Instructions that the emulator gets through at almost no cost to the host.
@@ -34,17 +35,15 @@ pub fn in_threads(threads: usize, step: fn()) -> ! {
         }
     };
     // All exist before any runs, or a small budget would take minutes to make them.
-    let gate = std::sync::Arc::new(std::sync::Barrier::new(threads));
+    static GATE: OnceLock<()> = OnceLock::new();
     for _ in 1..threads {
-        let gate = gate.clone();
-        let thread = std::thread::Builder::new().stack_size(64 << 10);
         let body = move || {
-            gate.wait();
+            GATE.wait();
             repeat()
         };
-        thread.spawn(body).unwrap();
+        std::thread::Builder::new().stack_size(64 << 10).spawn(body).unwrap();
     }
-    gate.wait();
+    GATE.get_or_init(|| ());
     repeat()
 }
 

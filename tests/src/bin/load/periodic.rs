@@ -1,5 +1,5 @@
 use crate::busy::work;
-use crate::system::{fork, sleep_until};
+use crate::system::{fork, settle_in, sleep_until};
 use pathwarden_policies::units::parse_duration;
 use pathwarden_tests::now;
 use std::io::{PipeReader, PipeWriter, Read, Write};
@@ -32,6 +32,12 @@ fn job(amount: Duration, release: Duration) -> Duration {
     now() - release
 }
 
+/// After a fork, takes the page faults that would otherwise be part of the first job.
+fn warm_up() {
+    settle_in();
+    job(Duration::from_micros(1), Duration::ZERO);
+}
+
 fn send(pipe: &mut PipeWriter, time: Duration) {
     pipe.write_all(&(time.as_nanos() as u64).to_ne_bytes()).unwrap();
 }
@@ -53,6 +59,7 @@ pub fn run(options: &Options, start: Duration) -> Vec<Duration> {
     let hire = |_| {
         let ((mut orders, order), mut response) = (std::io::pipe().unwrap(), response.try_clone().unwrap());
         let serve = move || {
+            warm_up();
             // A release at zero sends it home.
             for release in std::iter::repeat_with(|| receive(&mut orders)).take_while(|time| !time.is_zero())
             {
@@ -66,6 +73,7 @@ pub fn run(options: &Options, start: Duration) -> Vec<Duration> {
         order
     };
     let mut orders: Vec<_> = (0..WORKERS).map(hire).collect();
+    warm_up();
     releases.enumerate().for_each(|(job, release)| send(&mut orders[job % WORKERS], release));
     // Collecting takes CPU time, which the last job may still need.
     sleep_until(start + period * jobs);
