@@ -47,7 +47,7 @@ impl Jobs {
                 .prepare(&format!("periodic {work}us {period}us {jobs} {}", options(tenant)))
         };
         let mut processes: Vec<_> = TENANTS.iter().map(prepare).collect();
-        let start = now() + ms(300);
+        let start = now() + ms(600);
         processes.iter_mut().for_each(|process| process.begin(start));
         Self(processes)
     }

@@ -14,7 +14,7 @@ fn measure(label: &str, wrapper: &str) -> Vec<String> {
     let line = format!("{wrapper} load periodic 1500us {}ms {JOBS} --via children", PERIOD.as_millis());
     let words: Vec<_> = line.split_whitespace().collect();
     let mut workload = Process::loaded_by(Command::new(words[0]).args(&words[1..]));
-    workload.begin(now() + ms(500));
+    workload.begin(now() + ms(2000));
     let responses: Vec<Duration> = workload.report();
     let missed = responses.iter().filter(|&&response| response > PERIOD).count();
     let time = |fraction| format!("{:.2} ms", percentile(&responses, fraction).as_secs_f64() * 1000.0);

@@ -17,12 +17,6 @@ fn inside(cgroup: &Cgroup, script: &str) -> String {
     format!("echo $$ >{}/cgroup.procs; {script}", cgroup.folder().display())
 }
 
-fn runs_a_second(script: &str) -> f64 {
-    let started = now();
-    shell(&inside(&Cgroup::make("work"), script));
-    1.0 / (now() - started).as_secs_f64()
-}
-
 fn nginx() -> f64 {
     std::fs::write("/run/nginx.conf", NGINX).unwrap();
     shell("mkdir -p /run/www; head -c 4096 /dev/zero >/run/www/page");
@@ -40,13 +34,17 @@ fn nginx() -> f64 {
 }
 
 fn hackbench() -> f64 {
-    runs_a_second("hackbench --groups 4 --loops 100")
+    let report = shell(&inside(&Cgroup::make("work"), "hackbench --groups 4 --loops 100"));
+    1.0 / report.lines().find_map(|line| line.strip_prefix("Time: ")?.parse::<f64>().ok()).unwrap()
 }
 
 fn compile() -> f64 {
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/model/src/rules.c");
     let headers = concat!(env!("CARGO_MANIFEST_DIR"), "/../bpf/src/bpf/rules");
-    runs_a_second(&format!("seq 8 | xargs -P 4 -I N cc -O1 -c -I {headers} {source} -o /run/N.o"))
+    let (script, started) =
+        (format!("seq 8 | xargs -P 4 -I N cc -O1 -c -I {headers} {source} -o /run/N.o"), now());
+    shell(&inside(&Cgroup::make("work"), &script));
+    1.0 / (now() - started).as_secs_f64()
 }
 
 pub fn run() {
@@ -64,6 +62,8 @@ pub fn run() {
             agent.attach();
             ours += workload() / 2.0;
             pathctl("release anchor").succeeded();
+            // The kernel frees the arena a little later, which must not count against stock.
+            std::thread::sleep(ms(1000));
         }
         rates.push((name, stock, ours));
     }

@@ -32,10 +32,14 @@ fn job(amount: Duration, release: Duration) -> Duration {
     now() - release
 }
 
-/// After a fork, takes the page faults that would otherwise be part of the first job.
-fn warm_up() {
-    settle_in();
+/// Takes the page faults that would otherwise be part of the first job. The guarantee is for a job
+/// that starts after an idle period, so this must be over by `idle_from`.
+fn warm_up(workers: Workers, idle_from: Duration) {
+    if matches!(workers, Workers::Children) {
+        settle_in();
+    }
     job(Duration::from_micros(1), Duration::ZERO);
+    assert!(now() < idle_from, "warming up took {:?} too long", now() - idle_from);
 }
 
 fn send(pipe: &mut PipeWriter, time: Duration) {
@@ -59,7 +63,7 @@ pub fn run(options: &Options, start: Duration) -> Vec<Duration> {
     let hire = |_| {
         let ((mut orders, order), mut response) = (std::io::pipe().unwrap(), response.try_clone().unwrap());
         let serve = move || {
-            warm_up();
+            warm_up(workers, start - 2 * period);
             // A release at zero sends it home.
             for release in std::iter::repeat_with(|| receive(&mut orders)).take_while(|time| !time.is_zero())
             {
@@ -73,7 +77,7 @@ pub fn run(options: &Options, start: Duration) -> Vec<Duration> {
         order
     };
     let mut orders: Vec<_> = (0..WORKERS).map(hire).collect();
-    warm_up();
+    warm_up(workers, start - 2 * period);
     releases.enumerate().for_each(|(job, release)| send(&mut orders[job % WORKERS], release));
     // Collecting takes CPU time, which the last job may still need.
     sleep_until(start + period * jobs);
