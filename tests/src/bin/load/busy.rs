@@ -1,6 +1,6 @@
 //! Workloads that want all the CPU they can get.
 
-use crate::system::{cpu_time, fork, sleep_until};
+use crate::system::{be_realtime, cpu_time, fork, sleep_until};
 use pathwarden_tests::supply::Run;
 use pathwarden_tests::{ms, now, us};
 use rustix::time::ClockId;
@@ -36,6 +36,11 @@ pub fn in_threads(threads: usize, step: fn()) -> ! {
     };
     // All exist before any runs, or a small budget would take minutes to make them.
     static GATE: OnceLock<()> = OnceLock::new();
+    // Waking a crowd one by one, in competition with those already awake, takes quadratic time.
+    let crowd = threads > 100;
+    if crowd {
+        be_realtime(true);
+    }
     for _ in 1..threads {
         let body = move || {
             GATE.wait();
@@ -44,6 +49,9 @@ pub fn in_threads(threads: usize, step: fn()) -> ! {
         std::thread::Builder::new().stack_size(64 << 10).spawn(body).unwrap();
     }
     GATE.get_or_init(|| ());
+    if crowd {
+        be_realtime(false);
+    }
     repeat()
 }
 
@@ -137,7 +145,7 @@ pub fn relay(children: usize) -> Duration {
         });
     }
     // The meter must not wait its turn among them.
-    pathwarden_tests::shell(&format!("chrt --fifo --pid 1 {}", std::process::id()));
+    be_realtime(true);
     assert!(now() < start, "the children were not ready in time");
     let [before, after] = [span / 2, span * 3 / 2].map(|offset| (sleep_until(start + offset), switches()).1);
     sleep_until(start + 3 * span);
