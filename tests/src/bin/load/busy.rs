@@ -7,6 +7,7 @@ use rustix::time::ClockId;
 use std::io::{Read, Write};
 use std::os::unix::fs::FileExt;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 /// Instructions that the emulator gets through at almost no cost to the host.
@@ -36,17 +37,22 @@ pub fn in_threads(threads: usize, step: fn()) -> ! {
     };
     // All exist before any runs, or a small budget would take minutes to make them.
     static GATE: OnceLock<()> = OnceLock::new();
-    // Waking a crowd one by one, in competition with those already awake, takes quadratic time.
-    let crowd = threads > 100;
-    if crowd {
-        be_realtime(true);
-    }
+    static ARRIVED: AtomicUsize = AtomicUsize::new(1);
     for _ in 1..threads {
         let body = move || {
+            ARRIVED.fetch_add(1, Relaxed);
             GATE.wait();
             repeat()
         };
         std::thread::Builder::new().stack_size(64 << 10).spawn(body).unwrap();
+    }
+    // Among a crowd that already spins, a thread's set-up or the waking of the rest takes quadratic time.
+    let crowd = threads > 100;
+    if crowd {
+        while ARRIVED.load(Relaxed) < threads {
+            std::thread::sleep(ms(10));
+        }
+        be_realtime(true);
     }
     GATE.get_or_init(|| ());
     if crowd {
