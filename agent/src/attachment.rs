@@ -14,18 +14,22 @@ const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 /// An ejection after this long in force starts the back-off afresh.
 const STEADY: Duration = Duration::from_secs(300);
-const OFF: &str = "Pathwarden is off; `pathctl on` turns it on";
+pub const OFF: &str = "Pathwarden is off; `pathctl on` turns it on";
 
 pub struct Live {
     pub scheduler: Scheduler,
     pub events: Events,
+    /// Differs for each attachment, and not for each agent.
+    pub serial: u64,
     since: Duration,
 }
 
 impl Live {
     fn open() -> Result<Self> {
         let pins = Path::new(host::PINS);
-        Ok(Self { scheduler: Scheduler::open(pins)?, events: Events::open(pins)?, since: now() })
+        let (scheduler, events) = (Scheduler::open(pins)?, Events::open(pins)?);
+        let serial = std::fs::read_to_string("/sys/kernel/sched_ext/enable_seq")?.trim().parse()?;
+        Ok(Self { scheduler, events, serial, since: now() })
     }
 }
 
@@ -39,15 +43,12 @@ pub struct Attachment {
     last_ejection: Option<String>,
 }
 
-fn mount_bpf_fs() -> Result<()> {
-    if rustix::fs::statfs(host::BPF_FS)?.f_type as u32 != BPF_FS_MAGIC {
-        rustix::mount::mount("bpf", host::BPF_FS, "bpf", rustix::mount::MountFlags::NOSUID, c"mode=700")?;
-    }
-    Ok(())
-}
-
 /// Verifying takes much CPU time, and no system server protects the agent until it is done.
-fn urgently<T>(work: impl FnOnce() -> T) -> T {
+pub fn load(work: impl FnOnce() -> Result<()>) -> Result<()> {
+    if rustix::fs::statfs(host::BPF_FS)?.f_type as u32 != BPF_FS_MAGIC {
+        rustix::mount::mount("bpf", host::BPF_FS, "bpf", rustix::mount::MountFlags::NOSUID, c"mode=700")
+            .with_context(|| format!("cannot mount {}", host::BPF_FS))?;
+    }
     let usual = getpriority_process(None).unwrap_or(0);
     let _ = setpriority_process(None, -20);
     let outcome = work();
@@ -89,10 +90,13 @@ impl Attachment {
 
     pub fn attach(&mut self) -> Result<&Live> {
         self.check()?;
-        mount_bpf_fs().with_context(|| format!("cannot mount {}", host::BPF_FS))?;
         // Another build's scheduler stays in force until ours has passed the verifier.
-        urgently(|| pathwarden_bpf::attach(Path::new(host::PINS), || Ok(host::detach()?)))
-            .context("the kernel would not take the scheduler; the agent's log has its reasons")?;
+        load(|| {
+            pathwarden_bpf::attach(Path::new(host::PINS), Path::new(host::ACCOUNT_PINS), || {
+                Ok(host::detach()?)
+            })
+        })
+        .context("the kernel would not take the scheduler; the agent's log has its reasons")?;
         let live = Live::open()?;
         tracing::info!("scheduler attached");
         (self.retry_at, self.failure) = (None, None);

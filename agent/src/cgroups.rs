@@ -1,32 +1,51 @@
 //! Reading and changing the cgroup v2 tree.
 
+use anyhow::{Context, Result, ensure};
 use pathwarden_api::host::unless_missing;
+use pathwarden_api::knobs::Knob;
+use pathwarden_api::systemd;
 use pathwarden_bpf::CgroupId;
 use pathwarden_policies::admission::Cap;
 use pathwarden_policies::{Bandwidth, CgroupPath, CpuSet, MAX_CPUS};
 use rustix::process::Pid;
 use std::collections::HashMap;
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 use std::{fs, io};
-use walkdir::{DirEntry, DirEntryExt, WalkDir};
+use walkdir::{DirEntryExt, WalkDir};
 
-pub fn folder(cgroup: &CgroupPath) -> PathBuf {
-    format!("{}{cgroup}", CgroupPath::MOUNT).into()
+pub use pathwarden_api::host::{cgroup_folder as folder, cgroup_id as id};
+
+fn read_file(file: PathBuf) -> Option<String> {
+    // These files state no size, and the default would read them in small steps.
+    let mut text = String::with_capacity(4096);
+    fs::File::open(file).ok()?.take(u64::MAX).read_to_string(&mut text).ok()?;
+    Some(text)
 }
 
 /// `None` where the cgroup or its controller is absent.
-fn read(cgroup: &CgroupPath, file: &str) -> Option<String> {
-    fs::read_to_string(folder(cgroup).join(file)).ok()
+pub fn read(cgroup: &CgroupPath, file: &str) -> Option<String> {
+    read_file(folder(cgroup).join(file))
 }
 
 pub fn write(cgroup: &CgroupPath, file: &str, text: &str) -> io::Result<()> {
     fs::write(folder(cgroup).join(file), text)
 }
 
-pub fn id(cgroup: &CgroupPath) -> Option<CgroupId> {
-    fs::metadata(folder(cgroup)).ok().filter(fs::Metadata::is_dir).map(|found| found.ino())
+/// The cgroup that a process is in.
+pub fn of_process(pid: i32) -> Option<CgroupPath> {
+    read_file(format!("/proc/{pid}/cgroup").into())?
+        .lines()
+        .find_map(|line| line.strip_prefix("0::"))?
+        .parse()
+        .ok()
+}
+
+/// Who made `cgroup`. One that was only delegated to a user keeps this file from them.
+pub fn maker(cgroup: &CgroupPath) -> Option<u32> {
+    Some(fs::metadata(folder(cgroup).join("cgroup.kill")).ok()?.uid())
 }
 
 pub fn online_cpus() -> CpuSet {
@@ -45,45 +64,86 @@ pub fn cpus(cgroup: &CgroupPath) -> CpuSet {
 
 /// Every `cpu.max` on `cgroup` or above it.
 pub fn caps(cgroup: &CgroupPath) -> Vec<Cap> {
-    let cap = |cgroup: CgroupPath| {
-        let text = read(&cgroup, "cpu.max")?;
-        let (quota, period) = text.trim().split_once(' ')?;
-        let microseconds = |text: &str| text.parse().ok().map(Duration::from_micros);
-        Some(Cap { cgroup, bandwidth: Bandwidth::of(microseconds(quota)?, microseconds(period)?) })
-    };
+    let cap =
+        |cgroup| Some(Cap { bandwidth: Bandwidth::from_billionths(Knob::CpuMax.read(&cgroup)?), cgroup });
     cgroup.lineage().filter_map(cap).collect()
 }
 
-/// The number after the first `label` in a file.
-fn figure(cgroup: &CgroupPath, file: &str, label: &str) -> Option<u64> {
-    read(cgroup, file)?.split_once(label)?.1.split_whitespace().next()?.parse().ok()
+/// Each number in `text` that follows the word `label`, after a space or an equals sign.
+pub fn figures<'a>(text: &'a str, label: &'a str) -> impl Iterator<Item = u64> + 'a {
+    let mut words = text.split([' ', '=', '\n']);
+    std::iter::from_fn(move || words.find(|word| *word == label).and_then(|_| words.next()?.parse().ok()))
+}
+
+/// The first number after `label` in a file.
+pub fn figure(cgroup: &CgroupPath, file: &str, label: &str) -> Option<u64> {
+    figures(&read(cgroup, file)?, label).next()
+}
+
+/// The number that is all of a file.
+pub fn number(cgroup: &CgroupPath, file: &str) -> Option<u64> {
+    read(cgroup, file)?.trim().parse().ok()
 }
 
 pub fn cpu_usage(cgroup: &CgroupPath) -> Option<Duration> {
-    figure(cgroup, "cpu.stat", "usage_usec ").map(Duration::from_micros)
-}
-
-/// How long some task in `cgroup` has waited for a CPU.
-pub fn cpu_waiting(cgroup: &CgroupPath) -> Option<Duration> {
-    figure(cgroup, "cpu.pressure", "total=").map(Duration::from_micros)
+    figure(cgroup, "cpu.stat", "usage_usec").map(Duration::from_micros)
 }
 
 pub fn is_populated(cgroup: &CgroupPath) -> bool {
-    figure(cgroup, "cgroup.events", "populated ") == Some(1)
+    figure(cgroup, "cgroup.events", "populated") == Some(1)
 }
 
-pub fn has_controller(cgroup: &CgroupPath, name: &str) -> bool {
-    read(cgroup, "cgroup.controllers")
-        .is_some_and(|list| list.split_whitespace().any(|listed| listed == name))
+pub fn controllers(cgroup: &CgroupPath) -> Vec<String> {
+    read(cgroup, "cgroup.controllers").unwrap_or_default().split_whitespace().map(String::from).collect()
 }
 
-/// `cgroup` and all below it, children first.
-fn subtree(cgroup: &CgroupPath) -> impl Iterator<Item = DirEntry> {
-    WalkDir::new(folder(cgroup))
-        .contents_first(true)
-        .into_iter()
-        .flatten()
-        .filter(|entry| entry.file_type().is_dir())
+/// Gives `cgroup` a controller, and so too its ancestors and all their children.
+pub fn enable(cgroup: &CgroupPath, controller: &str) -> Result<()> {
+    if controllers(cgroup).iter().any(|present| present == controller) {
+        return Ok(());
+    }
+    if let Some(unit) = systemd::unit_of(cgroup) {
+        // systemd enables the cpu controller when it is given a quota to keep.
+        let switches =
+            [("memory", "MemoryAccounting=yes"), ("pids", "TasksAccounting=yes"), ("io", "IOAccounting=yes")];
+        let switch = switches.iter().find(|switch| switch.0 == controller);
+        return Ok(switch
+            .map_or(Ok(()), |switch| systemd::control(&["set-property", "--runtime"], &[unit, switch.1]))?);
+    }
+    let parent = cgroup.parent().with_context(|| format!("this kernel has no {controller} controller"))?;
+    ensure!(!systemd::divides(&parent), "systemd gives {cgroup} no {controller} controller");
+    enable(&parent, controller)?;
+    write(&parent, "cgroup.subtree_control", &format!("+{controller}")).map_err(|error| {
+        let hint =
+            if error.kind() == io::ErrorKind::ResourceBusy { ", which has processes of its own" } else { "" };
+        anyhow::anyhow!("cannot enable the {controller} controller in {parent}{hint}: {error}")
+    })
+}
+
+/// The folders of `cgroup` and of all below it, children first.
+pub fn subtree(cgroup: &CgroupPath) -> Vec<(PathBuf, CgroupId)> {
+    match fs::metadata(folder(cgroup)) {
+        // With no children there is no need to list its many files.
+        Ok(leaf) if leaf.nlink() == 2 => vec![(folder(cgroup), leaf.ino())],
+        _ => {
+            let entries = WalkDir::new(folder(cgroup)).contents_first(true).into_iter().flatten();
+            entries
+                .filter(|entry| entry.file_type().is_dir())
+                .map(|entry| (entry.path().to_owned(), entry.ino()))
+                .collect()
+        }
+    }
+}
+
+/// The ids in `file` of every cgroup in `cgroup`'s subtree.
+fn members(cgroup: &CgroupPath, file: &str) -> Vec<Pid> {
+    let lists: String =
+        subtree(cgroup).into_iter().filter_map(|(folder, _)| read_file(folder.join(file))).collect();
+    lists.lines().filter_map(|id| Pid::from_raw(id.parse().ok()?)).collect()
+}
+
+pub fn processes(cgroup: &CgroupPath) -> Vec<Pid> {
+    members(cgroup, "cgroup.procs")
 }
 
 pub fn children(cgroup: &CgroupPath) -> Vec<CgroupPath> {
@@ -94,21 +154,17 @@ pub fn children(cgroup: &CgroupPath) -> Vec<CgroupPath> {
 
 /// The name of every cgroup on the host.
 pub fn names() -> HashMap<CgroupId, String> {
-    let name = |entry: &DirEntry| entry.path().to_string_lossy()[CgroupPath::MOUNT.len()..].to_owned();
-    subtree(&CgroupPath::root()).map(|entry| (entry.ino(), name(&entry))).collect()
+    let name = |folder: PathBuf| folder.to_string_lossy()[CgroupPath::MOUNT.len()..].to_owned();
+    subtree(&CgroupPath::root()).into_iter().map(|(folder, id)| (id, name(folder))).collect()
 }
 
 pub fn remove(cgroup: &CgroupPath) -> io::Result<()> {
-    subtree(cgroup).try_for_each(|entry| unless_missing(fs::remove_dir(entry.path())))
+    subtree(cgroup).into_iter().try_for_each(|(folder, _)| unless_missing(fs::remove_dir(folder)))
 }
 
 /// The CPUs that every thread in `cgroup`'s subtree may use, and those that some thread may.
 pub fn affinities(cgroup: &CgroupPath) -> Option<(CpuSet, CpuSet)> {
-    let lists =
-        subtree(cgroup).filter_map(|entry| fs::read_to_string(entry.path().join("cgroup.threads")).ok());
-    let threads: Vec<Pid> = lists
-        .flat_map(|list| list.lines().filter_map(|id| Pid::from_raw(id.parse().ok()?)).collect::<Vec<_>>())
-        .collect();
+    let threads = members(cgroup, "cgroup.threads");
     let masks = threads.into_iter().filter_map(|thread| rustix::thread::sched_getaffinity(Some(thread)).ok());
     let mut distinct: Vec<_> = masks.collect();
     distinct.dedup();

@@ -1,25 +1,31 @@
-//! The control socket: framing, and who may do what.
+//! The control socket: framing, and fairness between callers.
 
-use crate::daemon::Desk;
-use crate::now;
+use crate::caller::Caller;
+use crate::desk::Desk;
+use crate::warden::Answer;
+use crate::{now, survey};
 use anyhow::{Context, Result, ensure};
-use pathwarden_api::{Call, Failure, INTERFACE, MAX_REQUEST_BYTES, Reply, host};
+use pathwarden_api::{Call, Events, Failure, INTERFACE, MAX_REQUEST_BYTES, Reply, host};
+use pathwarden_policies::Ending;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use std::collections::HashMap;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::unix::UCred;
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::Semaphore;
+use tokio::sync::Mutex;
+use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 /// Root is not counted, so others cannot crowd it out.
-const UNPRIVILEGED_CONNECTIONS: usize = 32;
+const CONNECTIONS_OF_A_USER: usize = 256;
+const CONNECTIONS_OF_ALL_USERS: usize = 4096;
+const REQUEST_BYTES_OF_A_USER: usize = 64 << 10;
 const SILENCE: Duration = Duration::from_secs(60);
 /// After `accept` fails, which it does when descriptors run out.
 pub const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -46,56 +52,27 @@ fn bind(file: &Path) -> Result<UnixListener> {
 
 pub fn listen(file: &Path, desk: Desk) -> Result<Socket> {
     let listener = bind(file).with_context(|| format!("cannot listen on {}", file.display()))?;
-    let places = Arc::new(Semaphore::new(UNPRIVILEGED_CONNECTIONS));
     tokio::spawn(async move {
+        let mut users: HashMap<u32, Weak<Mutex<()>>> = HashMap::new();
         loop {
             let Ok((stream, _)) = listener.accept().await else {
                 sleep(ACCEPT_PAUSE).await;
                 continue;
             };
-            let Ok(peer) = stream.peer_cred() else { continue };
-            let Ok(place) = places.clone().try_acquire_many_owned(u32::from(peer.uid() != 0)) else {
-                continue;
-            };
-            let desk = desk.clone();
-            tokio::spawn(async move {
-                let _ = converse(stream, peer, desk).await;
-                drop(place);
-            });
+            let Ok(caller) = Caller::of(&stream) else { continue };
+            users.retain(|_, turn| turn.strong_count() > 0);
+            let turn = users.get(&caller.user.uid).and_then(Weak::upgrade).unwrap_or_default();
+            if !caller.is_root() {
+                let all: usize = users.values().map(Weak::strong_count).sum();
+                if Arc::strong_count(&turn) > CONNECTIONS_OF_A_USER || all > CONNECTIONS_OF_ALL_USERS {
+                    continue;
+                }
+                users.insert(caller.user.uid, Arc::downgrade(&turn));
+            }
+            tokio::spawn(Connection { caller: caller.into(), turn, desk: desk.clone() }.converse(stream));
         }
     });
     Ok(Socket(file.to_owned()))
-}
-
-async fn converse(stream: UnixStream, peer: UCred, desk: Desk) -> io::Result<()> {
-    let mut stream = BufReader::new(stream);
-    loop {
-        let mut request = Vec::new();
-        let mut limited = (&mut stream).take(MAX_REQUEST_BYTES as u64 + 1);
-        timeout(SILENCE, limited.read_until(0, &mut request)).await??;
-        if request.pop() != Some(0) {
-            let too_long = Failure::invalid(format!("a request is at most {} MiB", MAX_REQUEST_BYTES >> 20));
-            return if request.len() < MAX_REQUEST_BYTES {
-                Ok(())
-            } else {
-                send(&mut stream, Err(too_long)).await
-            };
-        }
-        match serde_json::from_slice::<Envelope>(&request) {
-            Ok(envelope) if envelope.oneway => drop(answer(envelope, peer, &desk).await),
-            Ok(envelope) => send(&mut stream, answer(envelope, peer, &desk).await).await?,
-            Err(error) => {
-                send(&mut stream, Err(Failure::invalid(format!("not a varlink call: {error}")))).await?
-            }
-        }
-    }
-}
-
-async fn send(stream: &mut BufReader<UnixStream>, outcome: Result<Value, Failure>) -> io::Result<()> {
-    let mut bytes =
-        serde_json::to_vec(&outcome.map_or_else(Reply::Failed, |parameters| Reply::Done { parameters }))?;
-    bytes.push(0);
-    timeout(SILENCE, stream.write_all(&bytes)).await?
 }
 
 #[derive(Deserialize)]
@@ -121,19 +98,113 @@ impl Envelope {
     }
 }
 
-async fn answer(envelope: Envelope, peer: UCred, desk: &Desk) -> Result<Value, Failure> {
-    let call = envelope.open()?;
-    if !call.only_reads() && peer.uid() != 0 {
-        return Err(Failure::Denied {
-            message: format!("only root may change paths, and you are uid {}", peer.uid()),
-        });
+/// A command line can hold a secret, and anyone may read a path's settings.
+fn hide_commands(reply: &mut Value) {
+    match reply {
+        Value::Array(items) => items.iter_mut().for_each(hide_commands),
+        Value::Object(fields) => fields.iter_mut().for_each(|(key, value)| match Ending::is_command(key) {
+            true => *value = "(shown only to root)".into(),
+            false => hide_commands(value),
+        }),
+        _ => {}
     }
-    let served = desk.ask(move |warden| warden.serve(call, peer.pid())).await;
-    let (reply, in_force) = served.ok_or_else(|| Failure::refused("the agent is stopping"))??;
-    if let Some(wait) = in_force.checked_sub(now()) {
-        sleep(wait).await;
+}
+
+fn encode(caller: &Caller, outcome: Result<Value, Failure>) -> Vec<u8> {
+    let reply = outcome.map_or_else(Reply::Failed, |mut parameters| {
+        if !caller.is_root() {
+            hide_commands(&mut parameters);
+        }
+        Reply::Done { parameters }
+    });
+    let mut bytes = serde_json::to_vec(&reply).expect("a JSON value can be written");
+    bytes.push(0);
+    bytes
+}
+
+pub fn stopping<E>(_: E) -> Failure {
+    Failure::refused("the agent is stopping")
+}
+
+struct Connection {
+    caller: Arc<Caller>,
+    /// An unprivileged user's connections take turns, so that each user has one request in hand.
+    turn: Arc<Mutex<()>>,
+    desk: Desk,
+}
+
+impl Connection {
+    async fn converse(self, stream: UnixStream) -> io::Result<()> {
+        let mut stream = BufReader::new(stream);
+        let (most, spelled) = match self.caller.is_root() {
+            true => (MAX_REQUEST_BYTES, "1 MiB"),
+            false => (REQUEST_BYTES_OF_A_USER, "64 KiB, unless it is root's"),
+        };
+        loop {
+            let mut request = Vec::new();
+            timeout(SILENCE, (&mut stream).take(most as u64 + 1).read_until(0, &mut request)).await??;
+            let is_whole = request.pop() == Some(0);
+            let refuse = |cause: String| encode(&self.caller, Err(Failure::invalid(cause)));
+            let reply = match serde_json::from_slice::<Envelope>(&request) {
+                _ if !is_whole && request.len() < most => return Ok(()),
+                _ if !is_whole => refuse(format!("a request is at most {spelled}")),
+                Ok(envelope) if envelope.oneway => {
+                    self.answer(envelope).await;
+                    Vec::new()
+                }
+                Ok(envelope) => self.answer(envelope).await,
+                Err(error) => refuse(format!("not a varlink call: {error}")),
+            };
+            timeout(SILENCE, stream.write_all(&reply)).await??;
+            if !is_whole {
+                return Ok(());
+            }
+            // A client that never lets its socket run dry must not keep the thread.
+            tokio::task::yield_now().await;
+        }
     }
-    Ok(reply)
+
+    async fn answer(&self, envelope: Envelope) -> Vec<u8> {
+        let outcome = match envelope.open() {
+            Ok(call) if call.only_reads() => return self.read(call).await,
+            Ok(call) => self.change(call).await,
+            Err(failure) => Err(failure),
+        };
+        encode(&self.caller, outcome)
+    }
+
+    async fn read(&self, call: Call) -> Vec<u8> {
+        if let Call::Events { after, wait: true } = call {
+            let mut latest = self.desk.latest_event.subscribe();
+            let _ = timeout(SILENCE, latest.wait_for(|&latest| latest != after)).await;
+        }
+        let (_turn, desk, caller) = (self.turn.lock().await, self.desk.clone(), self.caller.clone());
+        spawn_blocking(move || encode(&caller, survey::answer(&desk, call))).await.unwrap_or_default()
+    }
+
+    async fn change(&self, call: Call) -> Result<Value, Failure> {
+        let (turn, mut caller) = (self.turn.lock().await, self.caller.clone());
+        if !caller.is_root() {
+            caller = spawn_blocking(move || caller.look_up().into()).await.map_err(stopping)?;
+        }
+        let answer = self.desk.ask(move |warden| warden.serve(call, &caller)).await.map_err(stopping)??;
+        drop(turn);
+        match answer {
+            Answer::From(in_force, reply) => {
+                if let Some(wait) = in_force.checked_sub(now()) {
+                    sleep(wait).await;
+                }
+                Ok(reply)
+            }
+            Answer::Once(endings) => {
+                let mut events = Vec::new();
+                for ending in endings {
+                    events.push(ending.await.map_err(stopping)?);
+                }
+                Ok(json!(Events { events }))
+            }
+        }
+    }
 }
 
 pub fn service_info() -> Value {

@@ -1,38 +1,17 @@
-//! The process: one loop owns the state, and requests, kernel events and signals are its inputs.
+//! The process. One loop owns the state, and takes the kernel's news before any request. Connections
+//! and signals are on another thread, so that no client can keep the loop from a kill.
 
+use crate::desk::{Desk, Message};
 use crate::warden::Warden;
-use crate::{Options, control, now};
+use crate::{Options, control};
 use anyhow::{Context, Result, ensure};
 use pathwarden_api::host;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::fs::{self, File};
 use std::io::IsTerminal;
-use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::time::Duration;
-use tokio::io::unix::AsyncFd;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
-
-/// Work for the loop, from a connection.
-pub type Errand = Box<dyn FnOnce(&mut Warden) + Send>;
-
-/// How connections reach the state.
-#[derive(Clone)]
-pub struct Desk(mpsc::UnboundedSender<Errand>);
-
-impl Desk {
-    /// `None` if the agent is on its way out.
-    pub async fn ask<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut Warden) -> T + Send + 'static,
-    ) -> Option<T> {
-        let (sender, answer) = tokio::sync::oneshot::channel();
-        self.0.send(Box::new(move |warden| drop(sender.send(work(warden))))).ok()?;
-        answer.await.ok()
-    }
-}
 
 pub fn run(options: &Options) -> Result<()> {
     let on_terminal = std::io::stderr().is_terminal();
@@ -44,7 +23,14 @@ pub fn run(options: &Options) -> Result<()> {
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
 
     let _lock = be_the_only_agent()?;
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(options))
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().thread_name("surveys").enable_all().build()?;
+    let connections = runtime.handle().clone();
+    std::thread::Builder::new()
+        .name("connections".into())
+        .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    let _entered = connections.enter();
+    serve(options)
 }
 
 fn be_the_only_agent() -> Result<File> {
@@ -56,45 +42,40 @@ fn be_the_only_agent() -> Result<File> {
     Ok(file)
 }
 
-async fn serve(options: &Options) -> Result<()> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut restart = signal(SignalKind::user_defined1())?;
-    let mut reload = signal(SignalKind::hangup())?;
+fn forward(kind: SignalKind, desk: &Desk, message: fn() -> Message) -> Result<()> {
+    let (mut signals, desk) = (signal(kind)?, desk.clone());
+    tokio::spawn(async move {
+        while signals.recv().await.is_some() {
+            desk.send(message());
+        }
+    });
+    Ok(())
+}
 
-    let (sender, mut errands) = mpsc::unbounded_channel();
-    // Callers that come while the agent starts wait in the socket's queue.
-    let _socket = control::listen(&options.socket, Desk(sender.clone()))?;
-    let mut warden = Warden::start(options, Desk(sender))?;
-    // SAFETY: the descriptor is owned by the registration, so it stays open and the same throughout.
-    let inputs = unsafe { AsyncFd::register(warden.inputs.as_fd().try_clone_to_owned()?) }?;
+fn serve(options: &Options) -> Result<()> {
+    let (desk, inbox) = Desk::open()?;
+    forward(SignalKind::terminate(), &desk, || Message::Stop)?;
+    forward(SignalKind::interrupt(), &desk, || Message::Stop)?;
+    forward(SignalKind::user_defined1(), &desk, || Message::StepAside)?;
+    forward(SignalKind::hangup(), &desk, || Message::Errand(Box::new(Warden::reload_and_log)))?;
+
+    // Callers that come while the agent starts wait in the inbox.
+    let _socket = control::listen(&options.socket, desk.clone())?;
+    let mut warden = Warden::start(options, desk)?;
     sd_notify::notify(&[sd_notify::NotifyState::Ready])
         .context("cannot tell systemd that the agent is ready")?;
     tracing::info!(socket = %options.socket.display(), "ready");
 
     loop {
-        let alarm = warden.next_alarm().map_or(Duration::MAX, |alarm| alarm.saturating_sub(now()));
-        tokio::select! {
-            Some(errand) = errands.recv() => {
-                // What has already happened comes first: a job that just ended frees its bandwidth.
-                warden.catch_up();
-                errand(&mut warden);
-            }
-            ready = inputs.readable() => {
-                let mut ready = ready?;
-                if !warden.catch_up() {
-                    ready.clear_ready();
-                }
-            }
-            () = tokio::time::sleep(alarm) => warden.on_alarm(),
-            _ = reload.recv() => warden.reload_and_log(),
-            _ = restart.recv() => {
-                warden.step_aside();
-                return Ok(());
-            }
-            _ = terminate.recv() => break,
-            _ = interrupt.recv() => break,
+        let message = inbox.try_recv().ok();
+        // What has already happened comes first: a job that just ended frees its bandwidth.
+        warden.catch_up(message.is_none());
+        match message {
+            None => {}
+            Some(Message::Errand(errand)) => errand(&mut warden),
+            Some(Message::StepAside) => break warden.step_aside(),
+            Some(Message::Stop) => return warden.shut_down(),
         }
     }
-    warden.shut_down()
+    Ok(())
 }

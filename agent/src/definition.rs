@@ -1,60 +1,72 @@
-//! What a path is meant to be, from its file and its stored record together.
+//! What a path or an owner is meant to be, from its file and its stored record together.
 
-use crate::store::{Birth, Kind, Record};
+use crate::store::{Birth, Kind, Provenance, Record};
 use pathwarden_api::{Failure, Origin};
-use pathwarden_policies::config::{FilePath, Location};
-use pathwarden_policies::{Keys, PathName, PathSettings};
+use pathwarden_policies::config::{Entry, Location};
+use pathwarden_policies::{Keys, PathSettings, Settings};
+use std::fmt::Display;
 use std::time::SystemTime;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Definition {
+pub struct Definition<S = PathSettings> {
     pub origin: Origin,
     pub location: Option<Location>,
     pub keys: Keys,
     pub overrides: Vec<String>,
-    pub settings: PathSettings,
+    pub settings: S,
     pub born: Birth,
+    pub provenance: Provenance,
 }
 
 pub fn born_now() -> Birth {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as Birth
 }
 
-impl Definition {
-    /// `None` if nothing defines the path. An override alone does not.
+impl<S: Settings> Definition<S> {
+    /// `None` if nothing defines it. An override alone does not.
     pub fn of(
-        name: &PathName,
-        file: Option<(&FilePath, Birth)>,
+        name: &impl Display,
+        file: Option<(&Entry<S>, Birth)>,
         record: Option<&Record>,
     ) -> Result<Option<Self>, Failure> {
-        let own = record.filter(|record| record.kind != Kind::Override);
+        let (noun, own) = (S::NOUN, record.filter(|record| record.kind != Kind::Override));
         match (file, own) {
             (None, None) => Ok(None),
             (None, Some(record)) => Ok(Some(Self {
-                origin: if record.kind == Kind::Path { Origin::Command } else { Origin::Run },
+                origin: if matches!(record.kind, Kind::Job(_)) { Origin::Run } else { Origin::Command },
                 location: None,
-                settings: PathSettings::from_keys(&record.settings)?,
+                settings: S::from_keys(&record.settings)?,
                 keys: record.settings.clone(),
                 overrides: Vec::new(),
                 born: record.born,
+                provenance: record.provenance.clone(),
             })),
             (Some((file, _)), Some(_)) => Err(Failure::invalid(
                 file.location
-                    .error(format!("path \"{name}\" was already made with pathctl; release it first")),
+                    .error(format!("{noun} \"{name}\" was already made with pathctl; release it first")),
             )),
             (Some((file, born)), None) => {
                 let overrides = record.map(|record| record.settings.clone()).unwrap_or_default();
                 let keys = file.keys.changed(&overrides);
-                let settings = PathSettings::from_keys(&keys).map_err(|error| {
+                let settings = S::from_keys(&keys).map_err(|error| {
                     Failure::invalid(format!(
-                        "path \"{name}\", from {} and pathctl set: {error}",
+                        "{noun} \"{name}\", from {} and pathctl set: {error}",
                         file.location
                     ))
                 })?;
                 let (location, overrides) =
                     (Some(file.location.clone()), overrides.keys().cloned().collect());
-                Ok(Some(Self { origin: Origin::File, location, keys, overrides, settings, born }))
+                let provenance = Provenance::default();
+                Ok(Some(Self { origin: Origin::File, location, keys, overrides, settings, born, provenance }))
             }
+        }
+    }
+
+    /// A refusal, with the place in a file if it has one.
+    pub fn refusal(&self, cause: impl Display) -> Failure {
+        match &self.location {
+            Some(location) => Failure::refused(location.error(cause)),
+            None => Failure::refused(cause),
         }
     }
 }

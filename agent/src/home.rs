@@ -5,17 +5,21 @@
 
 use crate::cgroups;
 use anyhow::{Context, Result, ensure};
-use pathwarden_policies::{CgroupPath, PathName};
+use pathwarden_api::systemd;
+use pathwarden_policies::{CgroupPath, OwnerName, PathName, PathSettings};
 use std::fs;
 use std::io::Read;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 const SLICE: &str = "pathwarden.slice";
 const SCOPE: &str = "pathwarden-paths.scope";
-/// No path's cgroup has this name: theirs start with `_` only when they hold a dot.
+/// No path's cgroup has these names: theirs start with `_` only when they hold a dot, and never with `@`.
 const KEEPER: &str = "_keeper";
+const WORKSHOP: &str = "_cleanup-";
+const OWNER: &str = "@";
+/// These only count, until a limit is set. Turning on the cpu controller would change who gets what.
+const COUNTING: [&str; 3] = ["memory", "pids", "io"];
 
 pub struct Home {
     cgroup: CgroupPath,
@@ -25,35 +29,65 @@ pub struct Home {
 
 impl Home {
     pub fn of_this_host() -> Self {
-        let under_systemd = Path::new("/run/systemd/system").is_dir();
+        let under_systemd = systemd::is_running();
         let root = CgroupPath::root();
         let cgroup = if under_systemd { root.child(SLICE).child(SCOPE) } else { root.child("pathwarden") };
         Self { cgroup, under_systemd, keeper: None }
     }
 
-    pub fn cgroup_for(&self, path: &PathName) -> CgroupPath {
-        self.cgroup.child_for(path)
+    /// Where an owner's paths are made, so that the kernel can hold them to one quota.
+    pub fn cgroup_of(&self, owner: &OwnerName) -> CgroupPath {
+        if owner.is_root() { self.cgroup.clone() } else { self.cgroup.child(&format!("{OWNER}{owner}")) }
     }
 
-    /// The cgroups that this agent or an earlier one has made.
+    pub fn cgroup_for(&self, name: &PathName, path: &PathSettings) -> CgroupPath {
+        path.cgroup.clone().unwrap_or_else(|| self.cgroup_of(&path.owner).child_for(name))
+    }
+
+    /// Where the hooks and destructors of one ending run.
+    pub fn workshop(&self, owner: &OwnerName, number: u64) -> CgroupPath {
+        self.cgroup_of(owner).child(&format!("{WORKSHOP}{number}"))
+    }
+
+    fn owners(&self) -> Vec<CgroupPath> {
+        cgroups::children(&self.cgroup).into_iter().filter(|child| child.leaf().starts_with(OWNER)).collect()
+    }
+
+    /// The cgroups that this agent or an earlier one has made for paths and workshops.
     pub fn residents(&self) -> Vec<CgroupPath> {
-        let keeper = self.cgroup.child(KEEPER);
-        cgroups::children(&self.cgroup).into_iter().filter(|child| *child != keeper).collect()
+        let all = self
+            .owners()
+            .into_iter()
+            .chain([self.cgroup.clone()])
+            .flat_map(|outer| cgroups::children(&outer));
+        all.filter(|child| child.leaf() != KEEPER && !child.leaf().starts_with(OWNER)).collect()
     }
 
-    /// Makes a cgroup from [`Home::cgroup_for`], unless it is there.
+    /// Kills the commands that an earlier agent was timing.
+    pub fn close_workshops(&self) {
+        for workshop in self
+            .residents()
+            .iter()
+            .filter(|cgroup| cgroup.leaf().starts_with(WORKSHOP) && !cgroup.leaf().contains('.'))
+        {
+            let _ = cgroups::write(workshop, "cgroup.kill", "1");
+        }
+    }
+
+    /// Makes a cgroup in here, unless it is there.
     pub fn make(&mut self, cgroup: &CgroupPath) -> Result<()> {
         if self.under_systemd && !cgroups::is_populated(&self.cgroup.child(KEEPER)) {
             self.start_keeper().with_context(|| format!("cannot start {SCOPE}"))?;
+        } else if !self.under_systemd && fs::create_dir(cgroups::folder(&self.cgroup)).is_ok() {
+            // The figures of one that the kernel lacks are absent.
+            COUNTING.iter().for_each(|controller| drop(cgroups::enable(&self.cgroup, controller)));
         }
         fs::create_dir_all(cgroups::folder(cgroup))
             .with_context(|| format!("cannot make the cgroup {cgroup}"))?;
-        // With this, each path competes as one cgroup however many threads it has.
-        if cgroups::has_controller(&self.cgroup, "cpu") && !cgroups::has_controller(cgroup, "cpu") {
-            let enabled = cgroups::write(&self.cgroup, "cgroup.subtree_control", "+cpu");
-            enabled.with_context(|| format!("cannot enable the cpu controller in {}", self.cgroup))?;
-        }
-        Ok(())
+        // With the cpu controller, each owner and path competes as one however many threads it has.
+        let (offered, present) = (cgroups::controllers(&self.cgroup), cgroups::controllers(cgroup));
+        let wanted = offered.iter().filter(|name| *name == "cpu" || COUNTING.contains(&name.as_str()));
+        wanted.filter(|name| !present.contains(name)).try_for_each(|name| cgroups::enable(cgroup, name))
     }
 
     fn start_keeper(&mut self) -> Result<()> {
@@ -91,6 +125,7 @@ impl Home {
         for cgroup in self.residents().iter().filter(|cgroup| !cgroups::is_populated(cgroup)) {
             let _ = cgroups::remove(cgroup);
         }
+        self.owners().iter().for_each(|owner| drop(fs::remove_dir(cgroups::folder(owner))));
         if self.under_systemd {
             let _ = cgroups::write(&self.cgroup.child(KEEPER), "cgroup.kill", "1");
         } else {

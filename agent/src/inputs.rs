@@ -1,4 +1,4 @@
-//! Everything the kernel can tell the agent, behind one descriptor.
+//! Everything the kernel can tell the agent, behind one wait.
 
 use pathwarden_policies::PathName;
 use rustix::event::{Timespec, epoll};
@@ -7,14 +7,18 @@ use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType};
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::time::Duration;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// The most urgent first.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Input {
+    Bell,
     Cgroups,
     Scheduler,
     Devices,
     /// The process that `pathctl run` became has exited.
     JobEnded(PathName),
+    Desk,
 }
 
 pub struct Inputs {
@@ -35,17 +39,25 @@ impl Inputs {
         Ok(inputs)
     }
 
-    /// Closing `source` takes it out again.
     pub fn add(&mut self, source: impl AsFd, meaning: Input) -> io::Result<()> {
         self.meanings.insert(register(&self.epoll, source.as_fd())?, meaning);
         Ok(())
     }
 
-    pub fn pending(&self) -> Vec<Input> {
+    /// Closing `source` does this too, unless a child that has yet to exec holds a copy.
+    pub fn remove(&mut self, source: impl AsFd) {
+        self.meanings.remove(&source.as_fd().as_raw_fd());
+        let _ = epoll::delete(&self.epoll, source);
+    }
+
+    pub fn wait(&self, patience: Option<Duration>) -> Vec<Input> {
         let mut ready = Vec::with_capacity(self.meanings.len());
-        let _ =
-            epoll::wait(&self.epoll, rustix::buffer::spare_capacity(&mut ready), Some(&Timespec::default()));
-        ready.iter().filter_map(|event| self.meanings.get(&(event.data.u64() as RawFd)).cloned()).collect()
+        let patience = patience.and_then(|patience| Timespec::try_from(patience).ok());
+        let _ = epoll::wait(&self.epoll, rustix::buffer::spare_capacity(&mut ready), patience.as_ref());
+        let meaning = |event: &epoll::Event| self.meanings.get(&(event.data.u64() as RawFd)).cloned();
+        let mut inputs: Vec<_> = ready.iter().filter_map(meaning).collect();
+        inputs.sort();
+        inputs
     }
 
     /// Whether a CPU has finished coming or going since this was last asked.
@@ -68,10 +80,4 @@ impl Inputs {
 fn register(epoll: &OwnedFd, source: BorrowedFd) -> io::Result<RawFd> {
     epoll::add(epoll, source, epoll::EventData::new_u64(source.as_raw_fd() as u64), epoll::EventFlags::IN)?;
     Ok(source.as_raw_fd())
-}
-
-impl AsFd for Inputs {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.epoll.as_fd()
-    }
 }

@@ -1,27 +1,36 @@
 //! The Pathwarden agent.
 
+mod accounting;
 mod attachment;
+mod caller;
 mod cgroups;
+mod conduct;
 mod control;
 mod daemon;
 mod definition;
+mod desk;
 mod home;
 mod inputs;
 mod ledger;
 mod metrics;
+mod reading;
+mod reclaim;
 mod store;
+mod survey;
 mod warden;
 mod watch;
 
 use clap::Parser;
 use pathwarden_api::host;
+use rustix::time::ClockId;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
-/// Gives cgroups guaranteed CPU reservations, through a sched_ext scheduler.
+/// Gives cgroups guaranteed CPU time, charges what they use to owners, and holds them to limits.
 ///
-/// Runs in the foreground, as root. SIGHUP reloads the files. SIGTERM returns the host to the stock
-/// scheduler. SIGUSR1 exits and leaves reservations in force, for a restart.
+/// Runs in the foreground, as root. SIGHUP reloads the files. SIGTERM returns the host to stock.
+/// SIGUSR1 exits and leaves reservations and limits in force, for a restart.
 #[derive(Parser)]
 #[command(version)]
 struct Options {
@@ -46,7 +55,16 @@ fn main() -> ExitCode {
     }
 }
 
+fn clock(id: ClockId) -> Duration {
+    rustix::time::clock_gettime(id).try_into().unwrap_or_default()
+}
+
 /// The clock that the scheduler's times are on.
-fn now() -> std::time::Duration {
-    rustix::time::clock_gettime(rustix::time::ClockId::Monotonic).try_into().unwrap_or_default()
+fn now() -> Duration {
+    clock(ClockId::Monotonic)
+}
+
+/// The CPU time that this thread has used.
+fn effort() -> Duration {
+    clock(ClockId::ThreadCPUTime)
 }

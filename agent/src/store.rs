@@ -5,14 +5,18 @@
 
 use anyhow::{Context, Result, ensure};
 use pathwarden_api::host::{self, unless_missing};
+use pathwarden_api::knobs::Knobs;
 use pathwarden_policies::config::SourceFile;
-use pathwarden_policies::{Keys, PathName, PathSettings};
+use pathwarden_policies::owners::OwnerSettings;
+use pathwarden_policies::{Invalid, Keys, OwnerName, PathName, PathSettings, Settings};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 const VERSION: u32 = 1;
 const SCRATCH_PREFIX: &str = ".new-";
@@ -32,10 +36,38 @@ pub struct Process {
 pub enum Kind {
     /// From `pathctl create`.
     Path,
-    /// From `pathctl set` on a path in a file.
+    /// From `pathctl owner create`.
+    Owner,
+    /// From `set` on a path or an owner in a file.
     Override,
     /// From `pathctl run`.
     Job(Process),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct User {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+/// Where a path came from, as far as that bounds what it may do. All of it is absent for root's own.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Provenance {
+    pub maker: Option<u32>,
+    /// Who registered each hook and destructor, by its key.
+    pub registrars: BTreeMap<String, User>,
+    pub template: Option<PathName>,
+    /// The paths that a job's caller was in, or was started from. It ends with any of them.
+    pub parents: Vec<PathName>,
+    /// What the caller's cgroups allowed.
+    pub floor: Knobs,
+}
+
+impl Provenance {
+    fn is_absent(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,6 +76,37 @@ pub struct Record {
     pub kind: Kind,
     pub born: Birth,
     pub settings: Keys,
+    #[serde(default, skip_serializing_if = "Provenance::is_absent")]
+    pub provenance: Provenance,
+}
+
+impl Record {
+    pub fn new(kind: Kind, born: Birth, settings: Keys) -> Self {
+        Self { kind, born, settings, provenance: Provenance::default() }
+    }
+
+    /// `old`, or a new override, after `changes`. An override of nothing is no record.
+    pub fn changed(old: Option<&Self>, born: Birth, changes: &Keys) -> Option<Self> {
+        let mut record = old.cloned().unwrap_or(Self::new(Kind::Override, born, Keys::default()));
+        record.settings = record.settings.changed(changes);
+        (record.kind != Kind::Override || !record.settings.is_empty()).then_some(record)
+    }
+}
+
+/// A name that records are kept under.
+pub trait Name: Display + Ord + FromStr<Err = Invalid> {
+    type Settings: Settings;
+    const FOLDER: &str;
+}
+
+impl Name for PathName {
+    type Settings = PathSettings;
+    const FOLDER: &str = "paths";
+}
+
+impl Name for OwnerName {
+    type Settings = OwnerSettings;
+    const FOLDER: &str = "owners";
 }
 
 /// The files as they last loaded without fault.
@@ -88,7 +151,8 @@ pub struct Store {
 impl Store {
     pub fn open(state: &Path) -> Result<Self> {
         let store = Self { state: std::path::absolute(state)?, damaged: BTreeMap::new() };
-        for folder in [store.state.clone(), store.paths(), Self::jobs(), host::RUNTIME_DIR.into()] {
+        let records = [store.folder::<PathName>(), store.folder::<OwnerName>(), Self::jobs()];
+        for folder in [store.state.clone(), host::RUNTIME_DIR.into()].into_iter().chain(records) {
             let prepare = || -> io::Result<()> {
                 fs::create_dir_all(&folder)?;
                 let scratch = fs::read_dir(&folder)?
@@ -103,8 +167,8 @@ impl Store {
         Ok(store)
     }
 
-    fn paths(&self) -> PathBuf {
-        self.state.join("paths")
+    fn folder<N: Name>(&self) -> PathBuf {
+        self.state.join(N::FOLDER)
     }
 
     /// Jobs end with the host, so they are kept where a reboot clears them.
@@ -112,8 +176,8 @@ impl Store {
         Path::new(host::RUNTIME_DIR).join("jobs")
     }
 
-    fn file(&self, name: &PathName, kind: Kind) -> PathBuf {
-        let folder = if matches!(kind, Kind::Job(_)) { Self::jobs() } else { self.paths() };
+    fn file<N: Name>(&self, name: &N, kind: Kind) -> PathBuf {
+        let folder = if matches!(kind, Kind::Job(_)) { Self::jobs() } else { self.folder::<N>() };
         folder.join(format!("{name}.json"))
     }
 
@@ -121,9 +185,21 @@ impl Store {
         outcome.map_err(|error| self.damaged.insert(file, format!("{error:#}"))).ok()
     }
 
-    pub fn records(&mut self) -> Result<BTreeMap<PathName, Record>> {
+    pub fn paths(&mut self) -> Result<BTreeMap<PathName, Record>> {
+        Ok(self
+            .records(&Self::jobs())?
+            .into_iter()
+            .chain(self.records(&self.folder::<PathName>())?)
+            .collect())
+    }
+
+    pub fn owners(&mut self) -> Result<BTreeMap<OwnerName, Record>> {
+        self.records(&self.folder::<OwnerName>())
+    }
+
+    fn records<N: Name>(&mut self, folder: &Path) -> Result<BTreeMap<N, Record>> {
         let mut records = BTreeMap::new();
-        for entry in fs::read_dir(Self::jobs())?.chain(fs::read_dir(self.paths())?) {
+        for entry in fs::read_dir(folder)? {
             let file = entry?.path();
             if file.extension().is_some_and(|extension| extension == "json") {
                 let record = read_record(&file);
@@ -134,7 +210,7 @@ impl Store {
     }
 
     /// Stores `new` in place of `old`.
-    pub fn replace(&self, name: &PathName, old: Option<&Record>, new: Option<&Record>) -> Result<()> {
+    pub fn replace(&self, name: &impl Name, old: Option<&Record>, new: Option<&Record>) -> Result<()> {
         match (old, new) {
             (_, Some(record)) => {
                 let file = self.file(name, record.kind);
@@ -187,12 +263,12 @@ impl Store {
     }
 }
 
-fn read_record(file: &Path) -> Result<(PathName, Record)> {
+fn read_record<N: Name>(file: &Path) -> Result<(N, Record)> {
     let name = file.file_stem().unwrap_or_default().to_string_lossy().parse()?;
     let record: Record = read(file)?;
     match record.kind {
-        Kind::Override => PathSettings::check_names(&record.settings)?,
-        _ => drop(PathSettings::from_keys(&record.settings)?),
+        Kind::Override => N::Settings::check_names(&record.settings)?,
+        _ => drop(N::Settings::from_keys(&record.settings)?),
     }
     Ok((name, record))
 }

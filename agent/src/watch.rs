@@ -11,12 +11,14 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 /// Files that decide what a cgroup and those below it may use.
 const LIMIT_FILES: [&str; 4] = ["cpu.max", "cpuset.cpus", "cpuset.cpus.partition", "cgroup.subtree_control"];
 
+const EVENT_FILES: [&str; 3] = ["cgroup.events", "memory.events.local", "pids.events.local"];
+
 #[derive(Default)]
 pub struct Notices {
     /// These came, went or had their limits changed, which bears on all below them.
     pub subtrees: BTreeSet<CgroupPath>,
-    /// These gained their first process or lost their last.
-    pub populations: BTreeSet<CgroupPath>,
+    /// These gained their first process, lost their last, or were denied memory or a thread.
+    pub stirred: BTreeSet<CgroupPath>,
 }
 
 #[derive(Default)]
@@ -92,7 +94,7 @@ impl Watcher {
             let Ok(event) = reader.next() else { break };
             if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
                 notices.subtrees.insert(CgroupPath::root());
-                notices.populations.extend(self.watches.keys().cloned());
+                notices.stirred.extend(self.watches.keys().cloned());
             }
             let name = event.file_name().and_then(|name| name.to_str().ok());
             let (Some(cgroup), Some(name)) = (self.cgroups.get(&event.wd()), name) else { continue };
@@ -102,8 +104,8 @@ impl Watcher {
                 // A partition takes its CPUs from its siblings.
                 let partition = cgroup.parent().filter(|_| name.ends_with("partition"));
                 notices.subtrees.insert(partition.unwrap_or_else(|| cgroup.clone()));
-            } else if name == "cgroup.events" {
-                notices.populations.insert(cgroup.clone());
+            } else if EVENT_FILES.contains(&name) {
+                notices.stirred.insert(cgroup.clone());
             }
         }
         notices

@@ -1,12 +1,13 @@
+use crate::CgroupId;
 use crate::generated::intf::{self, pw_command, pw_operation};
 use crate::load::pins_of_this_build;
-use crate::{CgroupId, text};
+use crate::plumbing::{Plain, call, nanoseconds, text};
 use anyhow::{Context, Result};
-use libbpf_rs::{MapCore, MapFlags, MapHandle, Program, libbpf_sys};
+use libbpf_rs::{MapCore, MapFlags, MapHandle, Program};
 use pathwarden_policies::admission::Server;
 use pathwarden_policies::{Algorithm, Bandwidth, PathName, Reservation};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::time::Duration;
 
@@ -22,6 +23,7 @@ pub struct Counters {
     pub guaranteed: Duration,
     pub reclaimed: Duration,
     pub overrun: Duration,
+    pub throttled: Duration,
     pub lost_to_realtime: Duration,
     pub lost_to_interrupts: Duration,
     pub lost_to_affinity: Duration,
@@ -68,14 +70,6 @@ pub struct Scheduler {
     throttling: MapHandle,
 }
 
-fn nanoseconds(time: Duration) -> u64 {
-    time.as_nanos() as u64
-}
-
-fn word(bytes: &[u8], index: usize) -> u64 {
-    u64::from_ne_bytes(bytes.as_chunks().0[index])
-}
-
 impl Scheduler {
     /// Opens the scheduler that this build pinned under `pins`, and introduces this process as its agent.
     pub fn open(pins: &Path) -> Result<Self> {
@@ -93,21 +87,9 @@ impl Scheduler {
     }
 
     fn send(&self, operation: pw_operation, fill: impl FnOnce(&mut pw_command)) -> io::Result<pw_command> {
-        // SAFETY: a command holds only integers.
-        let mut command = pw_command { operation, ..unsafe { std::mem::zeroed() } };
+        let mut command = pw_command { operation, ..Plain::zeroed() };
         fill(&mut command);
-        let mut options = libbpf_sys::bpf_test_run_opts {
-            sz: size_of::<libbpf_sys::bpf_test_run_opts>() as _,
-            ctx_in: (&raw mut command).cast(),
-            ctx_size_in: size_of::<pw_command>() as u32,
-            ..Default::default()
-        };
-        // SAFETY: the options point at `command`, which outlives the call; the kernel writes back into it.
-        let failure = unsafe { libbpf_sys::bpf_prog_test_run_opts(self.control.as_raw_fd(), &mut options) };
-        match if failure < 0 { failure } else { options.retval as i32 } {
-            0 => Ok(command),
-            error => Err(io::Error::from_raw_os_error(-error)),
-        }
+        call(&self.control, command)
     }
 
     /// Makes `cgroup` a path, in place of any that it was, with no servers yet.
@@ -135,9 +117,14 @@ impl Scheduler {
         self.send(intf::pw_operation_PW_REMOVE_PATH, |command| command.cgroup_id = cgroup).map(drop)
     }
 
+    /// Makes the path's tasks look at its account again, after its CPU limits have changed.
+    pub fn refresh_path(&self, cgroup: CgroupId) -> io::Result<()> {
+        self.send(intf::pw_operation_PW_REFRESH_PATH, |command| command.cgroup_id = cgroup).map(drop)
+    }
+
     /// Every cgroup that is a path, reserved or not.
     pub fn cgroups(&self) -> Vec<CgroupId> {
-        self.paths.keys().map(|key| word(&key, 0)).collect()
+        self.paths.keys().map(|key| u64::read(&key)).collect()
     }
 
     fn read_path(&self, cgroup: CgroupId) -> io::Result<Option<pw_command>> {
@@ -157,6 +144,7 @@ impl Scheduler {
                 guaranteed: Duration::from_nanos(counters.guaranteed_ns),
                 reclaimed: Duration::from_nanos(counters.reclaimed_ns),
                 overrun: Duration::from_nanos(counters.overrun_ns),
+                throttled: Duration::from_nanos(counters.throttled_ns),
                 lost_to_realtime: lost(intf::pw_cause_PW_CAUSE_REALTIME),
                 lost_to_interrupts: lost(intf::pw_cause_PW_CAUSE_INTERRUPTS),
                 lost_to_affinity: lost(intf::pw_cause_PW_CAUSE_AFFINITY),
@@ -236,19 +224,21 @@ impl Scheduler {
     }
 
     pub fn withholding(&self) -> Vec<CgroupId> {
-        self.withheld.keys().map(|key| word(&key, 0)).collect()
+        self.withheld.keys().map(|key| u64::read(&key)).collect()
     }
 
     /// One entry for each cgroup that has had a `cpu.max` since the scheduler was attached.
     pub fn throttling(&self) -> Vec<Throttling> {
-        let read = |key: Vec<u8>| {
-            let value = self.throttling.lookup(&key, MapFlags::ANY).ok()??;
-            Some(Throttling {
-                cgroup: word(&key, 0),
-                time: Duration::from_nanos(word(&value, 0)),
-                periods: word(&value, 1),
-            })
-        };
-        self.throttling.keys().filter_map(read).collect()
+        self.throttling.keys().filter_map(|key| self.throttling_of(u64::read(&key))).collect()
+    }
+
+    pub fn throttling_of(&self, cgroup: CgroupId) -> Option<Throttling> {
+        let counters =
+            intf::pw_throttling::read(&self.throttling.lookup(&cgroup.to_ne_bytes(), MapFlags::ANY).ok()??);
+        Some(Throttling {
+            cgroup,
+            time: Duration::from_nanos(counters.throttled_ns),
+            periods: counters.periods,
+        })
     }
 }

@@ -1,11 +1,10 @@
+use crate::CgroupId;
 use crate::generated::intf;
 use crate::load::pins_of_this_build;
-use crate::{CgroupId, text};
+use crate::plumbing::{Ring, text};
 use anyhow::Result;
-use libbpf_rs::{MapHandle, RingBuffer, RingBufferBuilder};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
-use std::sync::mpsc::{Receiver, channel};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Event {
@@ -15,17 +14,10 @@ pub enum Event {
     Stranded(CgroupId),
 }
 
-/// What the scheduler has to report. Events wait in the kernel while no agent runs.
-pub struct Events {
-    ring: RingBuffer<'static>,
-    received: Receiver<Event>,
-    _map: MapHandle,
-}
+/// What the scheduler has to report.
+pub struct Events(Ring<intf::pw_event>);
 
-fn decode(bytes: &[u8]) -> Event {
-    assert!(bytes.len() >= size_of::<intf::pw_event>());
-    // SAFETY: the bytes are long enough, and every pattern of them is a valid event.
-    let event = unsafe { bytes.as_ptr().cast::<intf::pw_event>().read_unaligned() };
+fn decode(event: intf::pw_event) -> Event {
     match event.kind as u32 {
         intf::pw_event_kind_PW_EVENT_STRANDED => Event::Stranded(event.cgroup_id),
         _ => Event::Exit(text(&event.reason).trim_end_matches([':', ' ', '\n']).to_owned()),
@@ -34,23 +26,16 @@ fn decode(bytes: &[u8]) -> Event {
 
 impl Events {
     pub fn open(pins: &Path) -> Result<Self> {
-        let map = MapHandle::from_pinned_path(pins_of_this_build(pins).join("events"))?;
-        let (sender, received) = channel();
-        let mut builder = RingBufferBuilder::new();
-        builder.add(&map, move |bytes| sender.send(decode(bytes)).map_or(-1, |()| 0))?;
-        Ok(Self { ring: builder.build()?, received, _map: map })
+        Ring::open(&pins_of_this_build(pins).join("events")).map(Self)
     }
 
     pub fn drain(&self) -> Result<Vec<Event>> {
-        self.ring.consume()?;
-        Ok(self.received.try_iter().collect())
+        Ok(self.0.drain()?.into_iter().map(decode).collect())
     }
 }
 
-/// Readable while events wait.
 impl AsFd for Events {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: the ring owns this descriptor for as long as it lives.
-        unsafe { BorrowedFd::borrow_raw(self.ring.epoll_fd()) }
+        self.0.as_fd()
     }
 }

@@ -1,15 +1,18 @@
-//! The sched_ext scheduler, and the agent's typed handle on it.
+//! The sched_ext scheduler and the accounting hooks, and the agent's typed handles on them.
 //!
-//! Everything is pinned, so the scheduler outlives the agent. A fresh load and an adoption both
-//! end with [`Scheduler::open`] on the pins.
+//! Everything is pinned, so both outlive the agent. A fresh load and an adoption both end with
+//! [`Scheduler::open`] or [`Accounts::open`] on the pins.
 
+mod accounts;
 mod commands;
 mod events;
 mod load;
+mod plumbing;
 
+pub use accounts::{Account, Accounts, Bell, Census, CpuLimit, IpcKind, IpcObject, Swept, Traffic};
 pub use commands::{Counters, Installed, InstalledServer, Scheduler, ServerId, Throttling};
 pub use events::{Event, Events};
-pub use load::attach;
+pub use load::{attach, attach_accounts};
 
 /// A cgroup's inode number, which is how BPF knows it.
 pub type CgroupId = u64;
@@ -19,10 +22,10 @@ mod generated {
     pub mod intf {
         include!(concat!(env!("OUT_DIR"), "/intf.rs"));
     }
-    include!(concat!(env!("OUT_DIR"), "/scheduler_skel.rs"));
-}
-
-/// The text in a C array that may be cut short or not be UTF-8.
-fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+    pub mod scheduler {
+        include!(concat!(env!("OUT_DIR"), "/scheduler_skel.rs"));
+    }
+    pub mod accounts {
+        include!(concat!(env!("OUT_DIR"), "/accounts_skel.rs"));
+    }
 }

@@ -1,16 +1,26 @@
 //! Loading, attaching and pinning.
 
-use crate::generated::{OpenSchedulerSkel, SchedulerSkelBuilder};
+use crate::generated::accounts::AccountsSkelBuilder;
+use crate::generated::scheduler::{OpenSchedulerSkel, SchedulerSkelBuilder};
 use anyhow::{Context, Result, ensure};
+use libbpf_rs::skel::{OpenSkel, Skel, SkelBuilder};
 use libbpf_rs::{AsRawLibbpf, MapCore, OpenObject, PrintLevel, libbpf_sys};
-use pathwarden_policies::MAX_CPUS;
+use pathwarden_policies::{CgroupPath, MAX_CPUS};
 use scx_utils::{NR_CPU_IDS, Topology, compat, scx_ops_attach, scx_ops_load, scx_ops_open};
+use std::fs::{self, File};
 use std::mem::MaybeUninit;
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 /// Pins live in a folder named after the BPF object, so another build never mistakes them for its own.
 pub(crate) fn pins_of_this_build(pins: &Path) -> PathBuf {
     pins.join(env!("BPF_BUILD_ID"))
+}
+
+fn make_folder(pins: &Path) -> Result<PathBuf> {
+    let folder = pins_of_this_build(pins);
+    fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    Ok(folder)
 }
 
 fn log(level: PrintLevel, message: String) {
@@ -33,12 +43,17 @@ fn describe_host(open: &mut OpenSchedulerSkel) -> Result<()> {
 
 /// Makes the scheduler the host's, and pins it under `pins`, which must be on a BPF file system.
 /// `make_way` runs once it has passed the verifier, to remove any scheduler that it replaces.
-pub fn attach(pins: &Path, make_way: impl FnOnce() -> Result<()>) -> Result<()> {
+/// The accounts must be pinned under `accounts` already.
+pub fn attach(pins: &Path, accounts: &Path, make_way: impl FnOnce() -> Result<()>) -> Result<()> {
     libbpf_rs::set_print(Some((PrintLevel::Info, log)));
     let mut object = MaybeUninit::<OpenObject>::uninit();
     let options: Option<libbpf_sys::bpf_object_open_opts> = None;
     let mut open = scx_ops_open!(SchedulerSkelBuilder::default(), &mut object, pathwarden, options)?;
     describe_host(&mut open)?;
+    let maps = &mut open.maps;
+    for map in [&mut maps.accounts, &mut maps.interrupts, &mut maps.bell, &mut maps.rings] {
+        map.reuse_pinned_map(pins_of_this_build(accounts).join(map.name()))?;
+    }
 
     let ops = open.struct_ops.pathwarden_mut();
     // Without these three, the kernel gives such tasks a slice of its own, outside every budget.
@@ -57,8 +72,7 @@ pub fn attach(pins: &Path, make_way: impl FnOnce() -> Result<()>) -> Result<()> 
     make_way()?;
     let mut link = scx_ops_attach!(skeleton, pathwarden)?;
 
-    let folder = pins_of_this_build(pins);
-    std::fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    let folder = make_folder(pins)?;
     let (maps, links) = (&mut skeleton.maps, &mut skeleton.links);
     // Timers and task work stop when nothing in user space holds their map.
     for map in [
@@ -83,5 +97,36 @@ pub fn attach(pins: &Path, make_way: impl FnOnce() -> Result<()>) -> Result<()> 
     skeleton.progs.control.pin(folder.join("control"))?;
     // Last, so that a crash before this leaves nothing in force.
     link.pin(folder.join("scheduler"))?;
+    Ok(())
+}
+
+/// Attaches the accounting hooks, and pins them under `pins`. `make_way` is as for [`attach`].
+pub fn attach_accounts(pins: &Path, make_way: impl FnOnce() -> Result<()>) -> Result<()> {
+    libbpf_rs::set_print(Some((PrintLevel::Info, log)));
+    let mut object = MaybeUninit::<OpenObject>::uninit();
+    let mut skeleton = AccountsSkelBuilder::default().open(&mut object)?.load()?;
+    make_way()?;
+
+    let folder = make_folder(pins)?;
+    let root = File::open(CgroupPath::MOUNT)?;
+    for mut map in
+        skeleton.object_mut().maps_mut().filter(|map| !map.name().as_encoded_bytes().contains(&b'.'))
+    {
+        map.pin(folder.join(map.name()))?;
+    }
+    // The program that the agent calls goes last, so that its pin shows that the rest are there.
+    let mut programs: Vec<_> = skeleton.object_mut().progs_mut().collect();
+    programs.sort_by_key(|program| program.name() == "errand");
+    for mut program in programs {
+        let pin = folder.join(program.name());
+        let pinned = match program.name().to_str() {
+            Some("errand" | "hardirq_begins" | "hardirq_ends") => program.pin(&pin),
+            Some("packet_received" | "packet_sent") => {
+                program.attach_cgroup(root.as_raw_fd()).and_then(|mut link| link.pin(&pin))
+            }
+            _ => program.attach().and_then(|mut link| link.pin(&pin)),
+        };
+        pinned.with_context(|| format!("cannot attach {}", program.name().display()))?;
+    }
     Ok(())
 }

@@ -1,7 +1,7 @@
 use crate::commands::RUN_FAILED;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use pathwarden_api::host;
-use pathwarden_policies::{Assignment, PathName};
+use pathwarden_policies::{Assignment, OwnerName, PathName};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -16,16 +16,40 @@ Keys:
                    iris   idle time, in proportion to its reservation
                    cbs    idle time, against a deadline that ages
   cpu.parallel   Split the reservation equally over this many CPUs
-  cgroup         An existing cgroup; without it, the agent makes one";
+  cgroup         An existing cgroup; without it, the agent makes one
+  owner          Who it is charged to [default: root]
+  protect        true: never kill, freeze or throttle it
+
+  limit.R.max     The most of a resource R: cpu_time, run_time, wall_time, memory, kernel_memory,
+                  socket_buffers, threads, descriptors, sockets, timers, semaphores,
+                  shared_memory, block_io, net_bytes or net_packets
+  limit.R.action  log, deny, throttle, freeze, destroy or kill [default for memory and threads: deny]
+  limit.R.then    A harsher action, if it is still over after limit.R.grace
+  limit.R.rate    The CPU that throttle leaves [default: 10%]
+  limit.R.dry_run true: only record what would be done
+
+  destroy.signal, destroy.grace  How destroy asks it to stop, and how long it waits [TERM, 10s]
+  destroy.hook.NAME              A shell command that destroy runs afterwards
+  destructor.NAME                One that runs after destroy, kill or the end of a job
+  destroy.deadline               How long each of those may take [default: 5s]";
+
+const OWNER_KEYS: &str = "\
+Keys:
+  users, groups  Who may manage its paths, by name or number, with commas between
+  templates      The templates that they may run
+  class          Who keeps a reservation when CPUs are short: critical, standard or best-effort
+  quota.cpu, quota.memory, quota.threads, quota.paths
+                 The most that its paths may have between them";
 
 const OVERVIEW: &str = "\
 Examples:
   pathctl run cpu.reserve=2ms/10ms -- some-program
   pathctl create web cgroup=/system.slice/nginx.service cpu.reserve=50%
+  pathctl run limit.cpu_time.max=2s limit.cpu_time.action=kill -- some-script
 
 Exit status: 0 done, 1 refused or failed, 2 bad usage or value, 3 no agent.";
 
-/// Gives cgroups guaranteed CPU time, through the Pathwarden agent
+/// Gives cgroups guaranteed CPU time and holds them to limits, through the Pathwarden agent
 #[derive(Parser)]
 #[command(version, after_help = OVERVIEW)]
 pub struct Arguments {
@@ -46,6 +70,53 @@ pub struct Trial {
     pub dry_run: bool,
 }
 
+#[derive(Args, Clone, Copy)]
+pub struct Reach {
+    /// End the paths nested inside too
+    #[arg(long)]
+    pub recursive: bool,
+    #[command(flatten)]
+    pub trial: Trial,
+}
+
+#[derive(Subcommand)]
+pub enum OwnerCommand {
+    /// Make an owner that survives reboots
+    #[command(after_help = OWNER_KEYS)]
+    Create {
+        name: OwnerName,
+        #[arg(value_name = "KEY=VALUE")]
+        settings: Vec<Assignment>,
+        #[command(flatten)]
+        trial: Trial,
+    },
+    /// Change an owner; KEY= takes a key away
+    #[command(after_help = OWNER_KEYS)]
+    Set {
+        name: OwnerName,
+        #[arg(value_name = "KEY=VALUE", required = true)]
+        settings: Vec<Assignment>,
+        #[command(flatten)]
+        trial: Trial,
+    },
+    /// List the owners, and where the host's CPU time went
+    List,
+    /// Show one owner's quotas, and all that its paths have used
+    Show { name: OwnerName },
+    /// Remove an owner that has no paths
+    Release {
+        name: OwnerName,
+        #[command(flatten)]
+        trial: Trial,
+    },
+    /// Kill all of an owner's paths
+    Kill {
+        name: OwnerName,
+        #[command(flatten)]
+        reach: Reach,
+    },
+}
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Run a command in a path that lasts as long as it does
@@ -61,6 +132,9 @@ pub enum Command {
         /// The path's name [default: the command's]
         #[arg(long)]
         name: Option<PathName>,
+        /// Take the settings from this template, and count the path under it
+        #[arg(long)]
+        template: Option<PathName>,
         #[arg(value_name = "KEY=VALUE")]
         settings: Vec<Assignment>,
         #[arg(last = true, required = true, value_name = "COMMAND")]
@@ -79,7 +153,7 @@ pub enum Command {
     },
     /// Change a path while it runs
     ///
-    /// KEY= takes a key away. On a path from a file, a key that is set overrides the file's, and
+    /// KEY= takes a key away, and limit.memory= all of that limit. On a path from a file, a key that is set overrides the file's, and
     /// KEY= goes back to the file's.
     #[command(after_help = KEYS)]
     Set {
@@ -95,9 +169,30 @@ pub enum Command {
         #[command(flatten)]
         trial: Trial,
     },
-    /// List the paths
+    /// Ask a path's processes to stop, wait, run its hooks, and reclaim what it held
+    Destroy {
+        name: PathName,
+        #[command(flatten)]
+        reach: Reach,
+    },
+    /// Kill a path's processes at once, and reclaim what it held
+    Kill {
+        name: PathName,
+        #[command(flatten)]
+        reach: Reach,
+    },
+    /// Show the latest actions: each one's rule, measure, limit and what it reclaimed
+    Events {
+        /// Go on printing them as they happen; with --json, one object to a line
+        #[arg(long, short)]
+        follow: bool,
+    },
+    /// Manage owners: groups of paths, with quotas and the users who may manage them
+    #[command(subcommand)]
+    Owner(OwnerCommand),
+    /// List the paths and templates
     List,
-    /// Show one path's settings, servers and CPU time
+    /// Show one path's settings, servers and all that it has used
     Show { name: PathName },
     /// Show the scheduler's state, what is reserved, and any problems
     Status,
@@ -111,7 +206,7 @@ pub enum Command {
     Reload(Trial),
     /// Check that this host can keep reservations, and say what to do if not
     Doctor,
-    /// Return to the stock scheduler until `pathctl on`; works without the agent
+    /// Return the host to stock until `pathctl on`; works without the agent
     Off(Trial),
     /// Undo `pathctl off`
     On(Trial),

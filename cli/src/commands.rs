@@ -1,15 +1,17 @@
-use crate::arguments::{Arguments, Command, Trial};
-use crate::{doctor, print, switch};
-use pathwarden_api::{Call, Changed, Client, ClientError, Edit, Failure, Listed, Shown, Status, files};
-use pathwarden_policies::config::Config;
-use pathwarden_policies::{Assignment, Keys, PathName};
+use crate::arguments::{Arguments, Command, OwnerCommand, Reach, Trial};
+use crate::{check, doctor, print, switch};
+use pathwarden_api::{
+    Call, Changed, Client, ClientError, Edit, End, Events, Failure, Job, Listed, Owners, Shown, Status,
+};
+use pathwarden_policies::{Assignment, Keys};
 use serde::Serialize;
+use serde::de::IgnoredAny;
 use serde_json::json;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 const FAILED: u8 = 1;
 const BAD_USAGE: u8 = 2;
@@ -26,7 +28,7 @@ impl Exit {
         Self(FAILED, message.to_string())
     }
 
-    fn bad_usage(message: impl ToString) -> Self {
+    pub fn bad_usage(message: impl ToString) -> Self {
         Self(BAD_USAGE, message.to_string())
     }
 }
@@ -61,13 +63,43 @@ fn keys(settings: Vec<Assignment>) -> Result<Keys, Exit> {
     Keys::from_assignments(settings).map_err(Exit::bad_usage)
 }
 
+fn edit<Name>(name: Name, settings: Vec<Assignment>, Trial { dry_run }: Trial) -> Result<Edit<Name>, Exit> {
+    Ok(Edit { name, settings: keys(settings)?, dry_run })
+}
+
+fn end<Name>(name: Name, Reach { recursive, trial }: Reach) -> End<Name> {
+    End { name, recursive, dry_run: trial.dry_run }
+}
+
+/// Returns whether anyone is still reading.
+fn write_line(text: &str) -> Result<bool, Exit> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Exit::failed(format!("cannot print: {error}")))
+        }
+        written => Ok(written.is_ok()),
+    }
+}
+
 impl Session {
     fn execute(self, command: Command) -> Result<(), Exit> {
-        let edit = |name, settings, Trial { dry_run }| {
-            Ok::<_, Exit>(Edit { name, settings: keys(settings)?, dry_run })
-        };
         match command {
-            Command::Run { name, settings, command, trial } => self.run(name, settings, &command, trial),
+            Command::Run { name, template, settings, command, trial } => {
+                let (program, dry_run) = (command[0].to_string_lossy().into_owned(), trial.dry_run);
+                self.run(
+                    keys(settings).map(|settings| Job { name, template, program, settings, dry_run }),
+                    &command,
+                    trial,
+                )
+            }
+            Command::Destroy { name, reach } => self.end(&Call::Destroy(end(name, reach))),
+            Command::Kill { name, reach } => self.end(&Call::Kill(end(name, reach))),
+            Command::Events { follow: true } => self.follow_events(),
+            Command::Events { follow: false } => {
+                let Events { events } = self.client.call(&Call::Events { after: 0, wait: false })?;
+                self.print(&events, |events| print::events(events, "No actions have been taken since boot."))
+            }
+            Command::Owner(command) => self.owner(command),
             Command::Create { name, settings, trial } => {
                 self.change(&Call::Create(edit(name, settings, trial)?), trial)
             }
@@ -79,13 +111,14 @@ impl Session {
             }
             Command::Reload(trial) => self.change(&Call::Reload { dry_run: trial.dry_run }, trial),
             Command::List => {
-                self.print(&self.client.call::<Listed>(&Call::List {})?.paths, |paths| print::list(paths))
+                let Listed { paths, templates } = self.client.call(&Call::List {})?;
+                self.print(&paths, |paths| print::list(paths, &templates))
             }
             Command::Show { name } => {
                 self.print(&self.client.call::<Shown>(&Call::Show { name })?.path, print::show)
             }
             Command::Status => self.print(&self.client.call::<Status>(&Call::Status {})?, print::status),
-            Command::Check { files } => self.check(&files),
+            Command::Check { files } => check::check(&self, &files),
             Command::Doctor => doctor::examine(&self),
             Command::Off(trial) => switch::off(self, trial),
             Command::On(trial) => switch::on(self, trial),
@@ -98,11 +131,58 @@ impl Session {
         } else {
             as_text(value)
         };
-        match writeln!(io::stdout(), "{text}") {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-                Err(Exit::failed(format!("cannot print: {error}")))
+        write_line(&text).map(drop)
+    }
+
+    fn owner(self, command: OwnerCommand) -> Result<(), Exit> {
+        let (name, call, trial) = match command {
+            OwnerCommand::List => {
+                return self.print(&self.client.call(&Call::Owners { name: None })?, print::owners);
             }
-            _ => Ok(()),
+            OwnerCommand::Show { name } => {
+                return self.print(&self.client.call(&Call::Owners { name: Some(name) })?, print::owner);
+            }
+            OwnerCommand::Kill { name, reach } => return self.end(&Call::KillOwner(end(name, reach))),
+            OwnerCommand::Create { name, settings, trial } => {
+                (name.clone(), Call::CreateOwner(edit(name, settings, trial)?), trial)
+            }
+            OwnerCommand::Set { name, settings, trial } => {
+                (name.clone(), Call::SetOwner(edit(name, settings, trial)?), trial)
+            }
+            OwnerCommand::Release { name, trial } => {
+                (name.clone(), Call::ReleaseOwner { name, dry_run: trial.dry_run }, trial)
+            }
+        };
+        let Owners { owners, .. } = self.client.call(&call)?;
+        self.print(&owners, |owners| print::changed_owner(&name, owners.first(), trial.dry_run))
+    }
+
+    fn end(mut self, call: &Call) -> Result<(), Exit> {
+        // The longest grace, and every hook and destructor at its deadline.
+        self.client = self.client.patience(Duration::from_secs(2 * 3600));
+        let Events { events } = self.client.call(call)?;
+        self.print(&events, |events| print::events(events, "There are no paths to end."))?;
+        match events.iter().map(|event| event.problems.len()).sum() {
+            0 => Ok(()),
+            problems => Err(Exit::failed(format!("ended, with {}", print::count(problems, "problem")))),
+        }
+    }
+
+    fn follow_events(&self) -> Result<(), Exit> {
+        let mut after = 0;
+        loop {
+            for event in self.client.call::<Events>(&Call::Events { after, wait: true })?.events {
+                if after > 0 && event.sequence > after + 1 {
+                    eprintln!(
+                        "pathctl: {} went by unseen",
+                        print::count((event.sequence - after - 1) as usize, "event")
+                    );
+                }
+                after = event.sequence;
+                if !write_line(&if self.json { json!(event).to_string() } else { print::event(&event) })? {
+                    return Ok(());
+                }
+            }
         }
     }
 
@@ -110,21 +190,10 @@ impl Session {
         self.print(&self.client.call::<Changed>(call)?, |changed| print::changed(changed, trial.dry_run))
     }
 
-    fn run(
-        &self,
-        name: Option<PathName>,
-        settings: Vec<Assignment>,
-        command: &[OsString],
-        trial: Trial,
-    ) -> Result<(), Exit> {
-        let program = command[0].to_string_lossy().into_owned();
-        let entered = keys(settings).and_then(|settings| {
-            let call = Call::Run { name, program: program.clone(), settings, dry_run: trial.dry_run };
-            if trial.dry_run {
-                self.change(&call, trial)
-            } else {
-                self.client.call::<Changed>(&call).map(drop).map_err(Exit::from)
-            }
+    fn run(&self, job: Result<Job, Exit>, command: &[OsString], trial: Trial) -> Result<(), Exit> {
+        let entered = job.and_then(|job| match trial.dry_run {
+            true => self.change(&Call::Run(job), trial),
+            false => Ok(self.client.call::<IgnoredAny>(&Call::Run(job)).map(drop)?),
         });
         entered.map_err(|Exit(_, message)| Exit(RUN_FAILED, message))?;
         if trial.dry_run {
@@ -132,25 +201,6 @@ impl Session {
         }
         let error = std::process::Command::new(&command[0]).args(&command[1..]).exec();
         let status = if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN };
-        Err(Exit(status, format!("cannot run {program:?}: {error}")))
-    }
-
-    fn check(&self, places: &[PathBuf]) -> Result<(), Exit> {
-        let files = files::read(places).map_err(Exit::bad_usage)?;
-        let config = Config::parse(&files).map_err(Exit::bad_usage)?;
-        let paths = config.paths.iter().map(|(name, path)| {
-            let reservation = path.settings.reservation.map(|reservation| {
-                json!({
-                    "budget_seconds": reservation.budget.as_secs_f64(),
-                    "period_seconds": reservation.period.as_secs_f64(),
-                    "algorithm": reservation.algorithm,
-                    "parallel": reservation.parallel,
-                })
-            });
-            json!({ "name": name, "cgroup": path.settings.cgroup, "reservation": reservation })
-        });
-        let host = config.host;
-        let summary = json!({ "reservable": host.reservable.cpus(), "metrics": host.metrics, "paths": paths.collect::<Vec<_>>() });
-        self.print(&summary, |_| print::checked(&config))
+        Err(Exit(status, format!("cannot run {:?}: {error}", command[0])))
     }
 }

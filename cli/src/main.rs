@@ -1,6 +1,7 @@
 //! The command-line client of the Pathwarden agent.
 
 mod arguments;
+mod check;
 mod commands;
 mod doctor;
 mod print;

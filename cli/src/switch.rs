@@ -26,12 +26,13 @@ pub fn off(mut session: Session, trial: Trial) -> Result<(), Exit> {
     // An agent that answers reads the counters one last time and detaches by itself.
     session.client = session.client.patience(Duration::from_secs(2));
     let _ = session.client.call::<IgnoredAny>(&Call::Switch { on: false });
-    host::detach().map_err(|error| Exit::failed(format!("cannot detach the scheduler: {error}")))?;
+    host::return_to_stock()
+        .map_err(|error| Exit::failed(format!("cannot return the host to stock: {error}")))?;
     marked.map_err(|error| {
         Exit::failed(format!("detached, but an agent will attach again: cannot record the switch: {error}"))
     })?;
     session.print(&json!({ "on": false }), |_| {
-        "Off: the stock scheduler runs the host until `pathctl on`.".into()
+        "Off: the stock scheduler runs the host, and no limit holds, until `pathctl on`.".into()
     })
 }
 
@@ -39,13 +40,13 @@ pub fn on(session: Session, trial: Trial) -> Result<(), Exit> {
     require_root()?;
     let message =
         match (!trial.dry_run).then(|| session.client.call::<IgnoredAny>(&Call::Switch { on: true })) {
-            None => "Dry run: would put reservations back in force.",
+            None => "Dry run: would put reservations and limits back in force.",
             Some(Ok(_)) => "On.",
             Some(Err(ClientError::NoAgent { .. })) => {
                 OffSwitch::of_this_host()
                     .turn_on()
                     .map_err(|error| Exit::failed(format!("cannot record the switch: {error}")))?;
-                "On. No agent is running; reservations return when one starts."
+                "On. No agent is running; reservations and limits return when one starts."
             }
             Some(Err(error)) => return Err(error.into()),
         };

@@ -47,6 +47,17 @@ impl CgroupPath {
         self.child(&format!("{escape}{path}"))
     }
 
+    /// The last part of its name.
+    pub fn leaf(&self) -> &str {
+        self.0.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Whether this is `outer` or below it.
+    pub fn is_within(&self, outer: &Self) -> bool {
+        let rest = self.0.strip_prefix(outer.0.trim_end_matches('/'));
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+
     /// The range that holds exactly the cgroups below this one, in an ordered collection.
     pub fn descendants(&self) -> (std::ops::Bound<Self>, std::ops::Bound<Self>) {
         let stem = self.0.trim_end_matches('/');

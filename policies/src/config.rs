@@ -1,11 +1,14 @@
 //! The TOML files, read together as one configuration.
 
+use crate::owners::{Holdings, LISTS, OwnerSettings, Tenancy};
 use crate::{
-    HostSettings, Invalid, KeyError, Keys, MAX_PATHS, MAX_RESERVED_PATHS, PathName, PathSettings, invalid,
+    HostSettings, Invalid, KeyError, Keys, MAX_PATHS, MAX_RESERVED_PATHS, OwnerName, PathName, PathSettings,
+    Settings, TemplateSettings, invalid,
 };
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt;
+use std::str::FromStr;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -42,41 +45,96 @@ impl Location {
     }
 }
 
+/// One named table.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct FilePath {
+pub struct Entry<S> {
     pub keys: Keys,
-    pub settings: PathSettings,
+    pub settings: S,
     pub location: Location,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Config {
     pub host: HostSettings,
-    pub paths: BTreeMap<PathName, FilePath>,
+    pub paths: BTreeMap<PathName, Entry<PathSettings>>,
+    pub owners: BTreeMap<OwnerName, Entry<OwnerSettings>>,
+    pub templates: BTreeMap<PathName, Entry<TemplateSettings>>,
 }
 
 impl Config {
     pub fn parse(files: &[SourceFile]) -> Result<Self, ConfigError> {
-        let mut host = Table::default();
-        let mut paths = BTreeMap::new();
+        let (mut host, mut config) = (Table::default(), Self::default());
         for file in files {
             let reader = Reader::new(file);
             for (key, value) in &reader.document()? {
-                match (key.get_ref().as_ref(), value.get_ref()) {
-                    ("path", DeValue::Table(tables)) => reader.read_paths(tables, &mut paths)?,
-                    ("path", _) => {
-                        return Err(reader.locate(key).error("write each path as a table, [path.NAME]"));
-                    }
-                    (name, value) => reader.flatten(name.to_owned(), reader.locate(key), value, &mut host)?,
+                let (at, value) = (reader.locate(key), value.get_ref());
+                match key.get_ref().as_ref() {
+                    "path" => reader.read_entries(at, value, &mut config.paths)?,
+                    "owner" => reader.read_entries(at, value, &mut config.owners)?,
+                    "template" => reader.read_entries(at, value, &mut config.templates)?,
+                    name => reader.flatten::<HostSettings>(name.to_owned(), at, value, &mut host)?,
                 }
             }
         }
-        check_together(&paths)?;
-        Ok(Self { host: host.validate(HostSettings::from_keys)?, paths })
+        config.host = host.validate()?;
+        check_paths(&config.paths)?;
+        config.check_references()?;
+        Ok(config)
+    }
+
+    /// Files name only what files define, so that they can be checked without the agent.
+    fn check_references(&self) -> Result<(), ConfigError> {
+        let templates =
+            self.templates.iter().map(|(name, entry)| (name, &entry.settings.path, &entry.location));
+        let paths = self.paths.iter().map(|(name, entry)| (name, &entry.settings, &entry.location));
+        for (name, PathSettings { owner, .. }, location) in paths.chain(templates) {
+            if !owner.is_root() && !self.owners.contains_key(owner) {
+                return Err(
+                    location.error(format!("\"{name}\" belongs to owner \"{owner}\", which no file defines"))
+                );
+            }
+        }
+        for (name, template) in &self.templates {
+            if let Some(path) = self.paths.get(name) {
+                return Err(template
+                    .location
+                    .error(format!("\"{name}\" is already a path, at {}", path.location)));
+            }
+        }
+        for (name, owner) in &self.owners {
+            self.check_owner(name, &owner.settings).map_err(|error| owner.location.error(error))?;
+        }
+        Ok(())
+    }
+
+    pub fn check_owner(&self, name: &OwnerName, owner: &OwnerSettings) -> Result<(), Invalid> {
+        if name.is_root() {
+            invalid!("\"root\" owns the paths that name no owner, and has no settings");
+        }
+        match owner.templates.iter().find(|template| !self.templates.contains_key(template)) {
+            Some(template) => {
+                invalid!("owner \"{name}\" lists the template \"{template}\", which no file defines")
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Whether these files keep their own quotas, whatever `pathctl` has added.
+    pub fn check_quotas(&self) -> Result<(), Invalid> {
+        let owners = self.owners.iter().map(|(name, owner)| (name.clone(), owner.settings.clone()));
+        let tenancy = Tenancy { owners: owners.collect(), classes: self.host.classes.clone() };
+        let mut holdings = Holdings::default();
+        for (name, path) in &self.paths {
+            tenancy
+                .check_path(name, &path.settings)
+                .map_err(|error| Invalid(path.location.error(error).to_string()))?;
+            holdings.add(&path.settings);
+        }
+        tenancy.check_quotas(&holdings, (&tenancy, &Holdings::default()))
     }
 }
 
-fn check_together(paths: &BTreeMap<PathName, FilePath>) -> Result<(), ConfigError> {
+fn check_paths(paths: &BTreeMap<PathName, Entry<PathSettings>>) -> Result<(), ConfigError> {
     if let Some(path) = paths.values().nth(MAX_PATHS) {
         return Err(path.location.error(format!("there are more than {MAX_PATHS} paths")));
     }
@@ -104,8 +162,8 @@ struct Table {
 }
 
 impl Table {
-    fn validate<T>(&self, read: impl FnOnce(&Keys) -> Result<T, KeyError>) -> Result<T, ConfigError> {
-        read(&self.keys).map_err(|error| self.locations[&error.key].error(&error))
+    fn validate<S: Settings>(&self) -> Result<S, ConfigError> {
+        S::from_keys(&self.keys).map_err(|error| self.locations[&error.key].error(&error))
     }
 }
 
@@ -136,36 +194,39 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn read_paths(
+    fn read_entries<N: FromStr<Err = Invalid> + Ord + fmt::Display, S: Settings>(
         &self,
-        tables: &DeTable,
-        paths: &mut BTreeMap<PathName, FilePath>,
+        at: Location,
+        tables: &DeValue,
+        entries: &mut BTreeMap<N, Entry<S>>,
     ) -> Result<(), ConfigError> {
+        let noun = S::NOUN;
+        let DeValue::Table(tables) = tables else {
+            return Err(at.error(format!("write each {noun} as a table, [{noun}.NAME]")));
+        };
         for (name, body) in tables {
             let location = self.locate(name);
-            let name: PathName = name.get_ref().parse().map_err(|error| location.error(error))?;
+            let name: N = name.get_ref().parse().map_err(|error| location.error(error))?;
             let DeValue::Table(body) = body.get_ref() else {
-                return Err(
-                    location.error(format!("path.{name} must be a table: write [path.NAME] above its keys"))
-                );
+                return Err(location
+                    .error(format!("{noun}.{name} must be a table: write [{noun}.NAME] above its keys")));
             };
-            if let Some(first) = paths.get(&name) {
+            if let Some(first) = entries.get(&name) {
                 return Err(
-                    location.error(format!("path \"{name}\" is already defined at {}", first.location))
+                    location.error(format!("{noun} \"{name}\" is already defined at {}", first.location))
                 );
             }
             let mut table = Table::default();
             for (key, value) in body {
-                self.flatten(key.get_ref().to_string(), self.locate(key), value.get_ref(), &mut table)?;
+                self.flatten::<S>(key.get_ref().to_string(), self.locate(key), value.get_ref(), &mut table)?;
             }
-            let settings = table.validate(PathSettings::from_keys)?;
-            paths.insert(name, FilePath { keys: table.keys, settings, location });
+            entries.insert(name, Entry { settings: table.validate()?, keys: table.keys, location });
         }
         Ok(())
     }
 
-    /// Spells nested tables as dotted keys, the form they have on a command line.
-    fn flatten(
+    /// Spells nested tables as dotted keys, and lists with commas, as on a command line.
+    fn flatten<S: Settings>(
         &self,
         key: String,
         at: Location,
@@ -173,13 +234,25 @@ impl<'a> Reader<'a> {
         table: &mut Table,
     ) -> Result<(), ConfigError> {
         match value {
-            DeValue::Table(inner) if inner.is_empty() && matches!(key.as_str(), "cpu" | "metrics") => Ok(()),
-            DeValue::Table(inner) if !inner.is_empty() => inner.iter().try_for_each(|(name, value)| {
-                self.flatten(format!("{key}.{}", name.get_ref()), self.locate(name), value.get_ref(), table)
-            }),
+            DeValue::Table(inner) if !inner.is_empty() || S::KEYS.has(&key, false) => {
+                inner.iter().try_for_each(|(name, value)| {
+                    self.flatten::<S>(
+                        format!("{key}.{}", name.get_ref()),
+                        self.locate(name),
+                        value.get_ref(),
+                        table,
+                    )
+                })
+            }
             _ => {
-                let text =
-                    as_text(value).map_err(|reason| at.error(KeyError { key: key.clone(), reason }))?;
+                let text = match value {
+                    DeValue::Array(items) if LISTS.contains(&key.as_str()) => {
+                        let items = items.iter().map(|item| as_text(item.get_ref()));
+                        items.collect::<Result<Vec<_>, _>>().map(|items| items.join(","))
+                    }
+                    _ => as_text(value),
+                };
+                let text = text.map_err(|reason| at.error(KeyError { key: key.clone(), reason }))?;
                 if let Err(error) = table.keys.add(key.clone(), text) {
                     return Err(at.error(format!("{error}; the first is at {}", table.locations[&key])));
                 }
@@ -245,7 +318,14 @@ mod tests {
                 "1.toml:1: reservable: this key is given twice",
             ),
             (&["reservable = 90"], "0.toml:1: reservable: \"90\" is 90 CPUs"),
-            (&["[template.cgi]"], "0.toml:1: template.cgi: this key is not built yet"),
+            (&["[rule.indexer]"], "0.toml:1: rule.indexer: this key is not built yet"),
+            (&["[template.cgi]\ncgroup = \"/a\""], "0.toml:2: cgroup: unknown key"),
+            (&["[template.a]\n[path.a]"], "0.toml:1: \"a\" is already a path, at 0.toml:2"),
+            (
+                &["[path.a]\nowner = \"shpo\""],
+                "0.toml:1: \"a\" belongs to owner \"shpo\", which no file defines",
+            ),
+            (&["[owner.a]\ntemplates = [\"cgi\"]"], "0.toml:1: owner \"a\" lists the template \"cgi\""),
             (&["[[path]]"], "0.toml:1: write each path as a table"),
             (
                 &["[path.a]\ncgroup = \"/x\"\n[path.b]\ncgroup = \"x/\""],

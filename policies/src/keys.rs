@@ -1,10 +1,13 @@
 //! Settings as text. Files, `pathctl` and the API all arrive in this form.
 
+use crate::limits::Resource;
+use crate::owners::Class;
 use crate::{Invalid, invalid};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::str::FromStr;
+use strum::VariantNames;
 
 /// Dotted keys and their values.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,31 +43,74 @@ impl FromStr for Assignment {
 }
 
 /// The keys that one kind of table takes.
-pub(crate) struct Vocabulary {
+pub struct Vocabulary {
+    /// A word in capitals stands for any resource, class or name.
     pub known: &'static [&'static str],
     /// First words of keys that the design reserves and this release does not have.
     pub unbuilt: &'static [&'static str],
 }
 
+/// The words that may stand where a known key has `word`, given what was `typed` there.
+fn alternatives<'a>(word: &'a str, typed: &'a str) -> Vec<&'a str> {
+    let is_name = !typed.is_empty() && typed.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    match word {
+        "RESOURCE" => Resource::VARIANTS.to_vec(),
+        "CLASS" => Class::VARIANTS.to_vec(),
+        "NAME" if is_name => vec![typed],
+        _ => vec![word],
+    }
+}
+
 impl Vocabulary {
-    pub(crate) fn check(&self, key: &str) -> Result<(), KeyError> {
+    /// Whether `key` is a known one; or, if not `whole`, a table of them.
+    pub(crate) fn has(&self, key: &str, whole: bool) -> bool {
+        self.known.iter().any(|known| {
+            let mut words = known.split('.');
+            key.split('.')
+                .all(|typed| words.next().is_some_and(|word| alternatives(word, typed).contains(&typed)))
+                && words.next().is_none() == whole
+        })
+    }
+
+    /// The known key that is most like `key`, word by word.
+    fn nearest(&self, key: &str) -> Option<String> {
         const CLOSE: f64 = 0.85;
         const LONGEST_COMPARED: usize = 64;
 
-        if self.known.contains(&key) {
+        let key: String = key.to_lowercase().chars().take(LONGEST_COMPARED).collect();
+        let likest = |typed: &str, choices: Vec<String>| {
+            let scored =
+                choices.into_iter().rev().map(|choice| (strsim::jaro_winkler(typed, &choice), choice));
+            scored.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default()
+        };
+        let spell = |known: &&str| {
+            let pairs = known.split('.').zip(key.split('.').chain(std::iter::repeat("")));
+            let words = pairs.map(|(word, typed)| {
+                likest(typed, alternatives(word, typed).into_iter().map(String::from).collect()).1
+            });
+            words.collect::<Vec<_>>().join(".")
+        };
+        let (score, nearest) = likest(&key, self.known.iter().map(spell).collect());
+        (score > CLOSE).then_some(nearest)
+    }
+
+    pub(crate) fn check(&self, key: &str) -> Result<(), KeyError> {
+        if self.has(key, true) {
             return Ok(());
         }
-        if key.split('.').next().is_some_and(|word| self.unbuilt.contains(&word)) {
-            return Err(KeyError::new(key, "this key is not built yet"));
-        }
-        let typed: String = key.to_lowercase().chars().take(LONGEST_COMPARED).collect();
-        let scored = self.known.iter().map(|known| (strsim::jaro_winkler(&typed, known), known));
-        Err(match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
-            Some((score, known)) if score > CLOSE => {
-                KeyError::new(key, format!("unknown key; did you mean {known}?"))
+        let mut words = key.split('.');
+        let (first, second) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
+        let hint = match self.nearest(key) {
+            _ if self.unbuilt.contains(&first) => {
+                return Err(KeyError::new(key, "this key is not built yet"));
             }
-            _ => KeyError::new(key, format!("unknown key; the keys are {}", self.known.join(", "))),
-        })
+            Some(near) if first == "limit" && !Resource::VARIANTS.contains(&second) => {
+                format!("did you mean {near}? The resources are {}", Resource::VARIANTS.join(", "))
+            }
+            Some(near) => format!("did you mean {near}?"),
+            None => format!("the keys are {}", self.known.join(", ")),
+        };
+        Err(KeyError::new(key, format!("unknown key; {hint}")))
     }
 }
 
@@ -83,12 +129,30 @@ impl Keys {
         Ok(())
     }
 
-    /// These keys after `changes`, in which an empty value takes the key away.
+    /// These keys after `changes`, in which an empty value takes away a key, or a table of them.
     pub fn changed(&self, changes: &Self) -> Self {
-        let mut keys = self.0.clone();
-        keys.extend(changes.0.clone());
-        keys.retain(|_, value| !value.trim().is_empty());
-        Self(keys)
+        let mut keys = self.clone();
+        for (key, _) in changes.iter().filter(|(_, value)| value.trim().is_empty()) {
+            keys.0.remove(key);
+            self.within(key).for_each(|(inner, _)| drop(keys.0.remove(inner)));
+        }
+        keys.0.extend(changes.0.clone().into_iter().filter(|(_, value)| !value.trim().is_empty()));
+        keys
+    }
+
+    /// The keys in the dotted `table`.
+    pub fn within(&self, table: &str) -> impl Iterator<Item = (&String, &String)> + use<'_> {
+        self.0.range(format!("{table}.")..format!("{table}/"))
+    }
+
+    pub fn with(mut self, key: &str, value: impl ToString) -> Self {
+        self.0.insert(key.to_owned(), value.to_string());
+        self
+    }
+
+    pub fn without(mut self, key: &str) -> Self {
+        self.0.remove(key);
+        self
     }
 
     pub(crate) fn read<T>(

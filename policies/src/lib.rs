@@ -4,18 +4,22 @@ pub mod admission;
 mod cgroup_path;
 pub mod config;
 mod cpu_set;
+mod ending;
 mod keys;
+pub mod limits;
 mod name;
+pub mod owners;
 mod reservation;
 mod settings;
 pub mod units;
 
 pub use cgroup_path::CgroupPath;
 pub use cpu_set::{Cpu, CpuSet};
+pub use ending::{Ending, StopSignal};
 pub use keys::{Assignment, KeyError, Keys};
-pub use name::PathName;
+pub use name::{OwnerName, PathName};
 pub use reservation::{Algorithm, Reservation};
-pub use settings::{HostSettings, PathSettings};
+pub use settings::{HostSettings, PathSettings, Settings, TemplateSettings};
 pub use units::Bandwidth;
 
 pub const MAX_RESERVED_PATHS: usize = 4096;

@@ -4,12 +4,32 @@ use std::str::FromStr;
 
 const MAX_LENGTH: usize = 100;
 
-/// A path's name. It is safe as it stands in a file name, a metric label and a terminal.
+/// A path's or a template's name. It is safe as it stands in a file name, a metric label and a terminal.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct PathName(String);
 
 text_type!(PathName);
+
+/// An owner's name, which is as safe.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct OwnerName(String);
+
+text_type!(OwnerName);
+
+/// The owner of the paths that name none. It has no settings.
+impl Default for OwnerName {
+    fn default() -> Self {
+        Self("root".to_owned())
+    }
+}
+
+impl OwnerName {
+    pub fn is_root(&self) -> bool {
+        self.0 == "root"
+    }
+}
 
 fn is_allowed(character: char) -> bool {
     character.is_ascii_alphanumeric() || "-_.@".contains(character)
@@ -23,21 +43,37 @@ impl PathName {
         let stem = if stem.is_empty() { "job".to_owned() } else { stem };
         (1..).map(move |number| Self(if number == 1 { stem.clone() } else { format!("{stem}-{number}") }))
     }
+
+    /// The name of one of this template's paths.
+    pub fn instance(&self, number: u64) -> Self {
+        let suffix = format!("@{number}");
+        Self(format!("{}{suffix}", &self.0[..self.0.len().min(MAX_LENGTH - suffix.len())]))
+    }
+}
+
+fn checked(text: &str, what: &str) -> Result<String, Invalid> {
+    if text.len() > MAX_LENGTH {
+        invalid!("{what} has at most {MAX_LENGTH} characters, and this has {}", text.len());
+    }
+    if !text.starts_with(|c: char| c.is_ascii_alphanumeric()) || !text.chars().all(is_allowed) {
+        invalid!("{text:?} is not {what}: start with a letter or digit, and use only those and - _ . @");
+    }
+    Ok(text.to_owned())
 }
 
 impl FromStr for PathName {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        if text.len() > MAX_LENGTH {
-            invalid!("a path name has at most {MAX_LENGTH} characters, and this has {}", text.len());
-        }
-        if !text.starts_with(|c: char| c.is_ascii_alphanumeric()) || !text.chars().all(is_allowed) {
-            invalid!(
-                "{text:?} is not a path name: start with a letter or digit, and use only those and - _ . @"
-            );
-        }
-        Ok(Self(text.to_owned()))
+        checked(text, "a path name").map(Self)
+    }
+}
+
+impl FromStr for OwnerName {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        checked(text, "an owner's name").map(Self)
     }
 }
 

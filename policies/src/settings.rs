@@ -1,35 +1,116 @@
 //! Typed settings, and the one place where text is validated into them.
 
 use crate::keys::Vocabulary;
-use crate::{Bandwidth, CgroupPath, Invalid, KeyError, Keys, Reservation, invalid};
+use crate::limits::{self, Limits};
+use crate::owners::{Class, Quota};
+use crate::units::{parse_count, parse_truth};
+use crate::{Bandwidth, CgroupPath, Ending, Invalid, KeyError, Keys, OwnerName, Reservation, invalid};
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
+use strum::IntoEnumIterator;
 
-const PATH_KEYS: Vocabulary = Vocabulary {
-    known: &["cgroup", "cpu.reserve", "cpu.period", "cpu.algorithm", "cpu.parallel"],
-    unbuilt: &["unit", "container", "pod", "vm", "user", "owner", "protect", "limit", "net"],
-};
+/// What one kind of table says.
+pub trait Settings: Sized {
+    const NOUN: &str;
+    #[doc(hidden)]
+    const KEYS: Vocabulary;
 
-const HOST_KEYS: Vocabulary = Vocabulary {
-    known: &["reservable", "metrics.listen"],
-    unbuilt: &["owner", "template", "network", "rule"],
-};
+    #[doc(hidden)]
+    fn read(keys: &Keys) -> Result<Self, KeyError>;
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+    /// Checks that each key exists, whatever its value. An empty value may name a table of keys.
+    fn check_names(keys: &Keys) -> Result<(), KeyError> {
+        let clears_table = |(key, value): &(&String, &String)| value.is_empty() && Self::KEYS.has(key, false);
+        keys.iter().filter(|pair| !clears_table(pair)).try_for_each(|(key, _)| Self::KEYS.check(key))
+    }
+
+    fn from_keys(keys: &Keys) -> Result<Self, KeyError> {
+        Self::check_names(keys)?;
+        Self::read(keys)
+    }
+}
+
+/// A path has all but the last of these, and a template all but the first.
+const PATH_KEYS: &[&str] = &[
+    "cgroup",
+    "owner",
+    "protect",
+    "cpu.reserve",
+    "cpu.period",
+    "cpu.algorithm",
+    "cpu.parallel",
+    "limit.RESOURCE.max",
+    "limit.RESOURCE.action",
+    "limit.RESOURCE.dry_run",
+    "limit.RESOURCE.grace",
+    "limit.RESOURCE.then",
+    "limit.RESOURCE.rate",
+    "destroy.signal",
+    "destroy.grace",
+    "destroy.deadline",
+    "destroy.hook.NAME",
+    "destructor.NAME",
+    "concurrency",
+];
+
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PathSettings {
     /// Without one, the agent makes the cgroup.
     pub cgroup: Option<CgroupPath>,
+    pub owner: OwnerName,
+    pub protect: bool,
     pub reservation: Option<Reservation>,
+    pub limits: Limits,
+    pub ending: Ending,
 }
 
 impl PathSettings {
-    /// Checks that each key exists, whatever its value.
-    pub fn check_names(keys: &Keys) -> Result<(), KeyError> {
-        keys.keys().try_for_each(|key| PATH_KEYS.check(key))
+    /// Whether the scheduler measures one of its limits.
+    pub fn is_metered(&self) -> bool {
+        self.limits.keys().any(|resource| resource.is_metered())
     }
+}
 
-    pub fn from_keys(keys: &Keys) -> Result<Self, KeyError> {
-        Self::check_names(keys)?;
-        Ok(Self { cgroup: keys.read("cgroup", parse_cgroup)?, reservation: read_reservation(keys)? })
+impl Settings for PathSettings {
+    const NOUN: &str = "path";
+    const KEYS: Vocabulary = Vocabulary {
+        known: PATH_KEYS.split_at(PATH_KEYS.len() - 1).0,
+        unbuilt: &["unit", "container", "pod", "vm", "user", "net"],
+    };
+
+    fn read(keys: &Keys) -> Result<Self, KeyError> {
+        let (protect, limits) = (keys.read("protect", parse_truth)?.unwrap_or(false), limits::read(keys)?);
+        if let Some((resource, _)) =
+            limits.iter().find(|(resource, limit)| protect && limit.does_harm(**resource))
+        {
+            let reason = format!("a protected path is never a victim, so limit.{resource} may only log");
+            return Err(KeyError::new("protect", reason));
+        }
+        Ok(Self {
+            cgroup: keys.read("cgroup", parse_cgroup)?,
+            owner: keys.read("owner", |text| text.trim().parse())?.unwrap_or_default(),
+            protect,
+            reservation: read_reservation(keys)?,
+            limits,
+            ending: Ending::from_keys(keys)?,
+        })
+    }
+}
+
+/// Settings for short-lived paths.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TemplateSettings {
+    pub path: PathSettings,
+    /// How many of its paths may live at once.
+    pub concurrency: Option<u64>,
+}
+
+impl Settings for TemplateSettings {
+    const NOUN: &str = "template";
+    const KEYS: Vocabulary = Vocabulary { known: PATH_KEYS.split_at(1).1, unbuilt: &["net"] };
+
+    fn read(keys: &Keys) -> Result<Self, KeyError> {
+        Ok(Self { path: PathSettings::read(keys)?, concurrency: keys.read("concurrency", parse_count)? })
     }
 }
 
@@ -54,26 +135,42 @@ fn read_reservation(keys: &Keys) -> Result<Option<Reservation>, KeyError> {
     Ok(Some(Reservation { algorithm, parallel, ..reservation }))
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct HostSettings {
     /// How much of each CPU may be reserved.
     pub reservable: Bandwidth,
     pub metrics: Option<SocketAddr>,
+    pub classes: BTreeMap<Class, Quota>,
 }
 
 impl Default for HostSettings {
     fn default() -> Self {
-        Self { reservable: Bandwidth::percent(90), metrics: Some((Ipv4Addr::LOCALHOST, 19741).into()) }
+        Self::read(&Keys::default()).expect("every key is optional")
     }
 }
 
-impl HostSettings {
-    pub(crate) fn from_keys(keys: &Keys) -> Result<Self, KeyError> {
-        keys.keys().try_for_each(|key| HOST_KEYS.check(key))?;
-        let default = Self::default();
+impl Settings for HostSettings {
+    const NOUN: &str = "host";
+    const KEYS: Vocabulary = Vocabulary {
+        known: &[
+            "reservable",
+            "metrics.listen",
+            "class.CLASS.quota.cpu",
+            "class.CLASS.quota.memory",
+            "class.CLASS.quota.threads",
+            "class.CLASS.quota.paths",
+        ],
+        unbuilt: &["network", "rule"],
+    };
+
+    fn read(keys: &Keys) -> Result<Self, KeyError> {
+        let quota = |class| Ok((class, Quota::read(keys, &format!("class.{class}.quota"))?));
         Ok(Self {
-            reservable: keys.read("reservable", parse_reservable)?.unwrap_or(default.reservable),
-            metrics: keys.read("metrics.listen", parse_listen)?.unwrap_or(default.metrics),
+            reservable: keys.read("reservable", parse_reservable)?.unwrap_or(Bandwidth::percent(90)),
+            metrics: keys
+                .read("metrics.listen", parse_listen)?
+                .unwrap_or(Some((Ipv4Addr::LOCALHOST, 19741).into())),
+            classes: Class::iter().map(quota).collect::<Result<_, _>>()?,
         })
     }
 }
@@ -103,9 +200,23 @@ fn parse_listen(text: &str) -> Result<Option<SocketAddr>, Invalid> {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use super::*;
     use crate::Algorithm;
+
+    pub(crate) fn keys(line: &str) -> Keys {
+        Keys::from_assignments(line.split_whitespace().map(|word| word.parse().unwrap())).unwrap()
+    }
+
+    #[test]
+    fn an_empty_value_takes_away_a_whole_table() {
+        let (before, changes) =
+            (keys("limit.memory.max=1G limit.memory.action=kill owner=a"), keys("limit.memory="));
+        assert_eq!(
+            (PathSettings::check_names(&changes), before.changed(&changes)),
+            (Ok(()), keys("owner=a"))
+        );
+    }
 
     fn settings(line: &str) -> Result<PathSettings, KeyError> {
         PathSettings::from_keys(&Keys::from_assignments(line.split(' ').map(|word| word.parse().unwrap()))?)
@@ -137,6 +248,10 @@ mod tests {
             ("cpu.reserve=1% cpu.parallel=3", "cpu.parallel: 100us/10ms over 3 servers"),
             ("cpu.reserv=1", "cpu.reserv: unknown key; did you mean cpu.reserve?"),
             ("cpu.algorithm=hard", "cpu.algorithm: this has no effect without cpu.reserve"),
+            ("limit.memroy.max=1G", "limit.memroy.max: unknown key; did you mean limit.memory.max?"),
+            ("limit.memory=1G", "limit.memory: unknown key; did you mean limit.memory.max?"),
+            ("protect=true limit.memory.max=1G", "protect: a protected path is never a victim"),
+            ("destroy.signal=SIGKILL", "destroy.signal: \"KILL\" is not a signal to stop with"),
             ("net.listen=tcp/80", "net.listen: this key is not built yet"),
             ("cgroup=/ cgroup=/a", "cgroup: this key is given twice"),
             ("cgroup=/", "cgroup: the root cgroup"),

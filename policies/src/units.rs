@@ -1,4 +1,4 @@
-//! Times and amounts of CPU, as people write them.
+//! Times, sizes, counts and amounts of CPU, as people write them.
 
 use crate::{Invalid, invalid};
 use rust_decimal::Decimal;
@@ -39,11 +39,55 @@ pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
         "us" | "usec" | "\u{b5}s" | "\u{3bc}s" => 1_000,
         "ms" | "msec" => 1_000_000,
         "s" | "sec" => BILLION,
+        "min" => 60 * BILLION,
+        "h" => 3600 * BILLION,
+        "d" => 86_400 * BILLION,
         "" => invalid!("{:?} has no unit: write {number}us, {number}ms or {number}s", text.trim()),
-        "m" => invalid!("{:?} is ambiguous as a time: write {number}ms for milliseconds", text.trim()),
-        _ => invalid!("{:?} has the unknown unit {unit:?}: use ns, us, ms or s", text.trim()),
+        "m" => invalid!("{:?} is ambiguous as a time: write {number}ms or {number}min", text.trim()),
+        _ => invalid!("{:?} has the unknown unit {unit:?}: use ns, us, ms, s, min, h or d", text.trim()),
     };
     scaled(text, number, nanoseconds).map(Duration::from_nanos)
+}
+
+/// `M`, `Mi` and `MiB` are powers of 1,024, as the kernel has them. `MB` is a power of 1,000.
+pub fn parse_bytes(text: &str) -> Result<u64, Invalid> {
+    let (number, unit) = quantity(text)?;
+    let unit = unit.to_lowercase();
+    let power = unit.chars().next().and_then(|prefix| "kmgt".find(prefix));
+    let factor = match (power, &unit[usize::from(power.is_some())..]) {
+        (None, "" | "b") => 1,
+        (Some(power), "" | "i" | "ib") => 1024u64.pow(power as u32 + 1),
+        (Some(power), "b") => 1000u64.pow(power as u32 + 1),
+        _ => invalid!("{:?} is not a size: use K, M, G or T, as in 512M", text.trim()),
+    };
+    scaled(text, number, factor)
+}
+
+pub fn parse_count(text: &str) -> Result<u64, Invalid> {
+    match quantity(text)? {
+        (number, "") if number.fract().is_zero() => scaled(text, number, 1),
+        _ => invalid!("{:?} is not a whole number", text.trim()),
+    }
+}
+
+pub(crate) fn parse_truth(text: &str) -> Result<bool, Invalid> {
+    match text.trim().to_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => invalid!("{text:?} is neither true nor false"),
+    }
+}
+
+/// One of an enumeration's words, in either case and with either dash.
+pub(crate) fn parse_word<T: strum::IntoEnumIterator + fmt::Display>(
+    text: &str,
+    what: &str,
+) -> Result<T, Invalid> {
+    let typed = text.trim().replace('_', "-");
+    T::iter().find(|word| word.to_string().eq_ignore_ascii_case(&typed)).ok_or_else(|| {
+        let words: Vec<_> = T::iter().map(|word| word.to_string()).collect();
+        Invalid(format!("{text:?} is not {what}: use {}", words.join(", ")))
+    })
 }
 
 /// `duration` in the largest unit that it fills, exactly, so that it can be typed back.
@@ -76,6 +120,10 @@ impl Bandwidth {
     pub fn over(self, period: Duration) -> Duration {
         let nanoseconds = period.as_nanos() * u128::from(self.0) / u128::from(BILLION);
         Duration::from_nanos(nanoseconds.try_into().unwrap_or(u64::MAX))
+    }
+
+    pub const fn from_billionths(billionths: u64) -> Self {
+        Self(billionths)
     }
 
     pub fn billionths(self) -> u64 {
@@ -157,6 +205,14 @@ mod tests {
         {
             assert_eq!(parse_duration(text), Ok(Duration::from_millis(2)), "{text}");
         }
+    }
+
+    #[test]
+    fn every_usual_spelling_of_a_size_reads_the_same() {
+        for text in ["512M", "512m", "512 MiB", "512Mi", "0.5G", "524288K", "536870912", "536.870912MB"] {
+            assert_eq!(parse_bytes(text), Ok(512 << 20), "{text}");
+        }
+        assert!(["1,024M", "5 é", "M", "1Mbit", "-1"].iter().all(|text| parse_bytes(text).is_err()));
     }
 
     #[test]

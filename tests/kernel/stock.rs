@@ -26,3 +26,20 @@ fn a_reservation_in_a_file_is_shown_as_suspended() {
     let _agent = Agent::start();
     assert!(pathctl("show web").succeeded().contains("suspended: this kernel"));
 }
+
+#[test]
+fn without_sched_ext_limits_hold_but_for_run_time() {
+    let _lab = Lab::start();
+    let agent = Agent::start();
+    pathctl(&format!("create web {}", limit("run_time", "1s", "kill"))).failed(1, "has no sched_ext");
+    for (resource, max, load) in [
+        ("cpu_time", "500ms", "spin 2"),
+        ("memory", "16M", "hold memory 32"),
+        ("semaphores", "2", "hold semaphores 3"),
+    ] {
+        assert!(!agent.path(resource, &limit(resource, max, "kill")).run(load).wait().success());
+        assert_eq!(agent.await_event(resource, "kill")["problems"], serde_json::json!([]));
+    }
+    assert_near("CPU time", &[agent.usage("cpu_time", "cpu_usage_seconds")], &[0.6], 0.1);
+    assert_eq!(agent.usage("semaphores", "semaphores"), 0.0);
+}

@@ -5,7 +5,7 @@ use pathwarden_tests::*;
 use std::time::Duration;
 
 fn length(usual: u64, soak: u64) -> Duration {
-    Duration::from_secs(if std::env::var("SOAK").is_ok_and(|value| !value.is_empty()) { soak } else { usual })
+    Duration::from_secs(soaking(usual, soak))
 }
 
 /// A host with a busy path of each algorithm.
@@ -42,13 +42,7 @@ impl Host {
     fn endure_script(&self, span: Duration, script: &str) {
         let places =
             [&self.paths[0], &self.paths[1], &self.paths[2], &Cgroup::make("plain")].map(Cgroup::clone);
-        let start = |cgroup: &Cgroup| {
-            let script = format!(
-                "cd /run; echo $$ >{}/cgroup.procs; while :; do {script}; done >/dev/null 2>&1",
-                cgroup.folder().display()
-            );
-            Process::spawn(std::process::Command::new("bash").args(["-c", &script]))
-        };
+        let start = |cgroup: &Cgroup| cgroup.script(&format!("while :; do {script}; done >/dev/null 2>&1"));
         let (_shells, before) = (places.each_ref().map(start), places[3].usage());
         self.endure(span, pause);
         assert!(places[3].usage() - before > span / 20, "the load hardly ran");

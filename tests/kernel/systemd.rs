@@ -73,3 +73,33 @@ fn a_path_follows_a_service_through_restarts() {
     }
     shell("systemctl stop web pathwarden");
 }
+
+#[test]
+fn a_unit_is_limited_and_ended_through_systemd() {
+    let _lab = Lab::without_controllers();
+    start_service();
+    let start = "systemd-run --unit web --collect -p DefaultDependencies=no -p StandardOutput=null -p 'ExecStopPost=touch /run/stopped'";
+    let property = |name: &str| shell(&format!("systemctl show --value -p {name} web")).trim().to_owned();
+    shell(&format!("{start} load hold sockets 3"));
+    pathctl(&format!(
+        "create web cgroup=/system.slice/web.service limit.memory.max=64M {}",
+        limit("sockets", "2", "freeze")
+    ))
+    .succeeded();
+    wait_until("it is frozen", ms(30_000), || property("FreezerState") == "frozen");
+    assert_eq!(property("MemoryMax"), "67108864");
+    pathctl("set web limit=").succeeded();
+    assert_eq!([property("FreezerState"), property("MemoryMax")], ["running", "infinity"]);
+
+    for action in ["destroy", "kill"] {
+        pathctl(&format!("{action} web")).succeeded();
+        wait_until("systemd has stopped it", ms(30_000), || property("LoadState") == "not-found");
+        shell(&format!("rm /run/stopped; {start} load hold sockets 3"));
+        wait_until("it is bound again", ms(30_000), || {
+            pathctl("show web").succeeded().contains("unreserved")
+        });
+    }
+    pathctl("owner create shop quota.memory=16M").succeeded();
+    assert_eq!(pathctl("run owner=shop -- load hold memory 32").status, None);
+    shell("systemctl stop web pathwarden");
+}

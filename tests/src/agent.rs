@@ -4,6 +4,7 @@ use serde_json::Value;
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus};
 
 const LOG: &str = "/run/agent.log";
@@ -48,6 +49,30 @@ pub fn pathctl(line: &str) -> Outcome {
     Outcome::of(Command::new("pathctl").args(line.split_whitespace()))
 }
 
+/// A command line, split at spaces, to be run by a user whose group has the same number.
+pub fn as_user(uid: u32, line: &str) -> Command {
+    let mut words = line.split_whitespace();
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words).uid(uid).gid(uid).current_dir("/").env("PATH", "/usr/local/bin:/usr/bin:/bin");
+    command
+}
+
+pub fn pathctl_as(uid: u32, line: &str) -> Outcome {
+    Outcome::of(&mut as_user(uid, &format!("pathctl {line}")))
+}
+
+/// `pathctl run OPTIONS -- bash -c SCRIPT`.
+pub fn job(options: &str, script: &str) -> Command {
+    let mut command = Command::new("pathctl");
+    command.arg("run").args(options.split_whitespace()).args(["--", "bash", "-c", script]);
+    command
+}
+
+/// The keys of a limit.
+pub fn limit(resource: &str, max: &str, action: &str) -> String {
+    format!("limit.{resource}.max={max} limit.{resource}.action={action}")
+}
+
 /// One scrape.
 pub struct Metrics {
     pub head: String,
@@ -64,13 +89,20 @@ impl Metrics {
         Self { head: head.to_owned(), text: text.to_owned() }
     }
 
-    /// The sum of the series that start with `pathwarden_` and then `prefix`.
+    /// The sum of the series that `selector` picks: a name without `pathwarden_`, and any labels.
     #[track_caller]
-    pub fn sum(&self, prefix: &str) -> f64 {
-        let prefix = format!("pathwarden_{prefix}");
-        let series = self.text.lines().filter(|line| line.starts_with(&prefix));
+    pub fn sum(&self, selector: &str) -> f64 {
+        let (name, labels) = selector.split_once('{').unwrap_or((selector, "}"));
+        let (prefix, labels) = (format!("pathwarden_{name}"), labels[..labels.len() - 1].split(','));
+        let is_named =
+            |line: &&str| line.strip_prefix(&prefix).is_some_and(|rest| rest.starts_with(['{', ' ']));
+        let series = self
+            .text
+            .lines()
+            .filter(is_named)
+            .filter(|line| labels.clone().all(|label| line.contains(label)));
         let values = series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap());
-        values.reduce(|sum, value| sum + value).unwrap_or_else(|| panic!("no {prefix} in\n{}", self.text))
+        values.reduce(|sum, value| sum + value).unwrap_or_else(|| panic!("no {selector} in\n{}", self.text))
     }
 }
 
@@ -130,6 +162,29 @@ impl Agent {
     #[track_caller]
     pub fn status(&self) -> Value {
         pathctl("status --json").json()
+    }
+
+    /// A figure of a path, by the ledger.
+    #[track_caller]
+    pub fn usage(&self, name: &str, measure: &str) -> f64 {
+        let path = self.show(name);
+        path["usage"][measure].as_f64().unwrap_or_else(|| panic!("no {measure} in {path}"))
+    }
+
+    pub fn events(&self) -> Vec<Value> {
+        serde_json::from_value(pathctl("events --json").json()).unwrap()
+    }
+
+    /// Waits for the first event of `action` on a path.
+    #[track_caller]
+    pub fn await_event(&self, name: &str, action: &str) -> Value {
+        let find =
+            || self.events().into_iter().find(|event| event["path"] == name && event["action"] == action);
+        let is_logged = |line: &str| {
+            line.contains(&format!(" path={name} ")) && line.contains(&format!(" action={action} "))
+        };
+        wait_until(&format!("{name} is met with {action}"), ms(20_000), || self.log().lines().any(is_logged));
+        find().unwrap()
     }
 
     pub fn metrics(&self) -> Metrics {

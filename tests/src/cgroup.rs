@@ -1,6 +1,7 @@
 use crate::{Process, ms, now, wait_until};
 use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
 use std::time::Duration;
 
 #[derive(Debug, Clone)]
@@ -83,6 +84,26 @@ impl Cgroup {
         process
     }
 
+    /// A shell that moves in here, and then runs `script`.
+    pub fn command(&self, script: &str) -> Command {
+        let mut command = Command::new("bash");
+        command
+            .args(["-c", &format!("echo $$ >{}/cgroup.procs; {script}", self.folder().display())])
+            .current_dir("/run");
+        command
+    }
+
+    pub fn script(&self, script: &str) -> Process {
+        Process::spawn(&mut self.command(script))
+    }
+
+    /// Starts `load hold WHAT` in here, and waits until it holds that.
+    pub fn hold(&self, what: &str) -> Process {
+        let mut process = self.run(&format!("hold {what}"));
+        process.await_word();
+        process
+    }
+
     pub fn spin(&self, threads: usize) -> Process {
         self.run(&format!("spin {threads}"))
     }
@@ -121,7 +142,7 @@ impl Cgroup {
 
 pub(crate) fn remove_all() {
     Cgroup::root().children().iter().for_each(Cgroup::remove);
-    Cgroup::root().write("cgroup.subtree_control", "-cpu -cpuset -pids");
+    Cgroup::root().write("cgroup.subtree_control", "-cpu -cpuset -pids -memory -io");
 }
 
 /// The CPUs that each cgroup uses over `span`, once the load has had a fifth of that to settle.

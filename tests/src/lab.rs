@@ -55,6 +55,19 @@ impl Lab {
         lab
     }
 
+    /// With those that count memory, threads and I/O as well.
+    pub fn with_all_controllers() -> Self {
+        let lab = Self::start();
+        Cgroup::root().write("cgroup.subtree_control", "+memory +pids +io");
+        lab
+    }
+
+    /// A block device in memory.
+    pub fn disk(&self) -> &'static str {
+        crate::shell("modprobe brd rd_nr=1 rd_size=65536");
+        "/dev/ram0"
+    }
+
     pub fn without_controllers() -> Self {
         static INSTALL: Once = Once::new();
         assert!(std::env::var_os("PATHWARDEN_GUEST").is_some(), "this runs only in the guest: use make");
@@ -117,6 +130,7 @@ impl Lab {
 
     fn clean(&self) {
         let _ = fs::remove_dir_all("/sys/fs/bpf/pathwarden");
+        let _ = fs::remove_dir_all("/sys/fs/bpf/pathwarden-accounts");
         wait_until("the scheduler is gone", ms(60_000), || scheduler().is_none());
         // The kernel frees its maps later, which takes CPU time from whatever is measured next.
         std::thread::sleep(ms(700));

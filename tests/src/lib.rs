@@ -6,10 +6,11 @@ mod cgroup;
 mod fifo;
 mod lab;
 pub mod mix;
+pub mod nginx;
 mod process;
 pub mod supply;
 
-pub use agent::{Agent, Metrics, Outcome, pathctl};
+pub use agent::{Agent, Metrics, Outcome, as_user, job, limit, pathctl, pathctl_as};
 pub use cgroup::{Cgroup, shares};
 pub use fifo::Fifo;
 pub use lab::{Lab, busy_time, scheduler};
@@ -23,6 +24,11 @@ pub const fn ms(count: u64) -> Duration {
 
 pub const fn us(count: u64) -> Duration {
     Duration::from_micros(count)
+}
+
+/// `long` under `make soak`, and otherwise `usual`.
+pub fn soaking<T>(usual: T, long: T) -> T {
+    if std::env::var("SOAK").is_ok_and(|value| !value.is_empty()) { long } else { usual }
 }
 
 /// The monotonic clock, which all processes share.

@@ -26,8 +26,13 @@ impl Process {
     /// The same, for a command that ends by running `load`.
     pub fn loaded_by(command: &mut Command) -> Self {
         let mut process = Self::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
-        process.0.stdout.as_mut().unwrap().read_exact(&mut [0]).expect("the load did not start");
+        process.await_word();
         process
+    }
+
+    /// Waits for a load to print the byte that says it is ready.
+    pub fn await_word(&mut self) {
+        self.0.stdout.as_mut().unwrap().read_exact(&mut [0]).expect("the load did not start");
     }
 
     /// Tells a load when to start, on the monotonic clock.
@@ -51,6 +56,13 @@ impl Process {
 
     pub fn wait(&mut self) -> ExitStatus {
         self.0.wait().unwrap()
+    }
+
+    /// As [`Process::wait`], but its input stays open for a child that lives on.
+    pub fn wait_for_exit(&mut self) {
+        let input = self.0.stdin.take();
+        self.wait();
+        self.0.stdin = input;
     }
 
     pub fn is_running(&mut self) -> bool {

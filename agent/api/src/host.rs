@@ -1,8 +1,11 @@
 //! Where Pathwarden keeps things, and what the kernel says of sched_ext. `pathctl` uses this to
 //! work without the agent.
 
+use crate::knobs;
+use pathwarden_policies::CgroupPath;
 use std::fs;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -15,6 +18,7 @@ pub const RUNTIME_DIR: &str = "/run/pathwarden";
 pub const STATE_LINK: &str = "/run/pathwarden/state";
 pub const BPF_FS: &str = "/sys/fs/bpf";
 pub const PINS: &str = "/sys/fs/bpf/pathwarden";
+pub const ACCOUNT_PINS: &str = "/sys/fs/bpf/pathwarden-accounts";
 
 const SCHED_EXT: &str = "/sys/kernel/sched_ext";
 const OLDEST_KERNEL: (u32, u32) = (6, 18);
@@ -29,6 +33,15 @@ pub struct Obstacle {
 
 fn read(file: impl AsRef<Path>) -> Option<String> {
     fs::read_to_string(file).ok().map(|text| text.trim().to_owned())
+}
+
+pub fn cgroup_folder(cgroup: &CgroupPath) -> PathBuf {
+    format!("{}{cgroup}", CgroupPath::MOUNT).into()
+}
+
+/// A cgroup that is made again has another id.
+pub fn cgroup_id(cgroup: &CgroupPath) -> Option<u64> {
+    fs::metadata(cgroup_folder(cgroup)).ok().filter(fs::Metadata::is_dir).map(|found| found.ino())
 }
 
 pub fn kernel_release() -> String {
@@ -128,6 +141,15 @@ pub fn detach() -> io::Result<()> {
         std::thread::sleep(Duration::from_millis(2));
     }
     Ok(())
+}
+
+pub fn detach_accounts() -> io::Result<()> {
+    unless_missing(fs::remove_dir_all(ACCOUNT_PINS))
+}
+
+/// Undoes all that any agent has done to the kernel, as far as it can.
+pub fn return_to_stock() -> io::Result<()> {
+    detach().and(detach_accounts()).and(knobs::give_back_unless(|_, _| false))
 }
 
 /// The mark that `pathctl off` leaves. While it is there, no agent attaches the scheduler.

@@ -1,11 +1,17 @@
 //! What the agent and its clients share: the varlink protocol, and where things are on a host.
 
 mod client;
+mod events;
 pub mod files;
 pub mod host;
+pub mod knobs;
 mod protocol;
+pub mod systemd;
+mod usage;
 mod views;
 
 pub use client::{Client, ClientError};
-pub use protocol::{Call, Edit, Failure, INTERFACE, MAX_REQUEST_BYTES, Reply};
+pub use events::*;
+pub use protocol::{Call, Edit, End, Failure, INTERFACE, Job, MAX_REQUEST_BYTES, Reply};
+pub use usage::*;
 pub use views::*;

@@ -1,6 +1,6 @@
 //! Varlink: each message is one JSON object, ended by a NUL byte.
 
-use pathwarden_policies::{KeyError, Keys, PathName};
+use pathwarden_policies::{KeyError, Keys, OwnerName, PathName};
 use serde::{Deserialize, Serialize};
 
 pub const INTERFACE: &str = include_str!("io.pathwarden.varlink");
@@ -8,10 +8,32 @@ pub const MAX_REQUEST_BYTES: usize = 1 << 20;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Edit {
-    pub name: PathName,
+pub struct Edit<Name = PathName> {
+    pub name: Name,
     #[serde(default)]
     pub settings: Keys,
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Job {
+    pub name: Option<PathName>,
+    pub template: Option<PathName>,
+    pub program: String,
+    #[serde(default)]
+    pub settings: Keys,
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct End<Name = PathName> {
+    pub name: Name,
+    #[serde(default)]
+    pub recursive: bool,
     #[serde(default)]
     pub dry_run: bool,
 }
@@ -24,13 +46,31 @@ pub enum Call {
     #[serde(rename = "io.pathwarden.Set")]
     Set(Edit),
     #[serde(rename = "io.pathwarden.Run")]
-    Run {
-        name: Option<PathName>,
-        program: String,
-        #[serde(default)]
-        settings: Keys,
+    Run(Job),
+    #[serde(rename = "io.pathwarden.Destroy")]
+    Destroy(End),
+    #[serde(rename = "io.pathwarden.Kill")]
+    Kill(End),
+    #[serde(rename = "io.pathwarden.CreateOwner")]
+    CreateOwner(Edit<OwnerName>),
+    #[serde(rename = "io.pathwarden.SetOwner")]
+    SetOwner(Edit<OwnerName>),
+    #[serde(rename = "io.pathwarden.ReleaseOwner")]
+    ReleaseOwner {
+        name: OwnerName,
         #[serde(default)]
         dry_run: bool,
+    },
+    #[serde(rename = "io.pathwarden.KillOwner")]
+    KillOwner(End<OwnerName>),
+    #[serde(rename = "io.pathwarden.Owners")]
+    Owners { name: Option<OwnerName> },
+    #[serde(rename = "io.pathwarden.Events")]
+    Events {
+        #[serde(default)]
+        after: u64,
+        #[serde(default)]
+        wait: bool,
     },
     #[serde(rename = "io.pathwarden.Release")]
     Release {
@@ -64,6 +104,8 @@ impl Call {
             Self::List {}
                 | Self::Show { .. }
                 | Self::Status {}
+                | Self::Owners { .. }
+                | Self::Events { .. }
                 | Self::GetInfo {}
                 | Self::GetInterfaceDescription { .. }
         )
@@ -101,6 +143,10 @@ impl Failure {
 
     pub fn refused(cause: impl std::fmt::Display) -> Self {
         Self::Refused { message: format!("{cause:#}") }
+    }
+
+    pub fn denied(cause: impl std::fmt::Display) -> Self {
+        Self::Denied { message: cause.to_string() }
     }
 }
 

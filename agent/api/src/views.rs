@@ -1,6 +1,9 @@
 //! What replies hold. `pathctl --json` prints these as they are.
 
-use pathwarden_policies::{Algorithm, CgroupPath, Cpu, Keys, PathName};
+use crate::{ActionCount, HostUse, Usage};
+use pathwarden_policies::limits::{Action, Resource};
+use pathwarden_policies::owners::{Allowance, Class};
+use pathwarden_policies::{Algorithm, CgroupPath, Cpu, Keys, OwnerName, PathName};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use strum::{Display, EnumIter};
@@ -19,7 +22,7 @@ pub enum Origin {
 pub enum PathState {
     /// Its reservation is in force.
     Active,
-    /// It is only counted.
+    /// It has no reservation.
     Unreserved,
     /// Its cgroup does not exist.
     Unbound,
@@ -60,20 +63,11 @@ pub struct ReservationView {
     pub servers: Vec<ServerView>,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct CpuTime {
-    /// Unknown until the path has had a cgroup.
-    pub usage_seconds: Option<f64>,
-    pub guaranteed_seconds: f64,
-    pub reclaimed_seconds: f64,
-    pub overrun_seconds: f64,
-    pub shortfall_seconds: BTreeMap<Cause, f64>,
-    pub intruder: Option<String>,
-}
-
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct PathView {
     pub name: PathName,
+    pub owner: OwnerName,
+    pub template: Option<PathName>,
     pub origin: Origin,
     pub file: Option<String>,
     pub cgroup: CgroupPath,
@@ -82,7 +76,45 @@ pub struct PathView {
     pub settings: Keys,
     pub overrides: Vec<String>,
     pub reservation: Option<ReservationView>,
-    pub cpu: CpuTime,
+    pub usage: Usage,
+    pub shortfall_seconds: BTreeMap<Cause, f64>,
+    /// The real-time task behind the latest such shortfall.
+    pub intruder: Option<String>,
+    /// The limits that it is past, and the action in effect for each.
+    pub breaches: BTreeMap<Resource, Action>,
+    pub actions: Vec<ActionCount>,
+}
+
+/// The paths that one owner has run from a template, living and dead.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TemplateView {
+    pub name: PathName,
+    pub owner: OwnerName,
+    pub running: u64,
+    pub started: u64,
+    pub usage: Usage,
+    pub shortfall_seconds: BTreeMap<Cause, f64>,
+    pub actions: Vec<ActionCount>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct OwnerView {
+    pub name: OwnerName,
+    pub file: Option<String>,
+    pub class: Class,
+    pub settings: Keys,
+    pub overrides: Vec<String>,
+    pub quota: BTreeMap<Allowance, f64>,
+    /// What its paths claim against each quota.
+    pub held: BTreeMap<Allowance, f64>,
+    pub usage: Usage,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Owners {
+    pub owners: Vec<OwnerView>,
+    pub templates: Vec<TemplateView>,
+    pub host_cpu_seconds: BTreeMap<HostUse, f64>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -94,6 +126,7 @@ pub struct Changed {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Listed {
     pub paths: Vec<PathView>,
+    pub templates: Vec<TemplateView>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -1,20 +1,52 @@
-use pathwarden_api::{PathState, PathView, SchedulerState, Status};
+use crate::desk::Desk;
+use crate::survey;
+use pathwarden_api::{
+    ActionCount, Cause, Failure, Measure, OwnerView, Owners, PathState, PathView, SchedulerState, Status,
+    Usage,
+};
+use pathwarden_policies::{OwnerName, PathName};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, text};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
+use std::collections::BTreeMap;
 use std::fmt;
-use strum::IntoEnumIterator;
+use strum::{EnumMessage, IntoEnumIterator};
 
 type Labels = Vec<(&'static str, String)>;
 
 #[derive(Debug)]
 pub struct Snapshot {
-    pub status: Status,
-    pub paths: Vec<PathView>,
+    status: Status,
+    /// Without the paths of templates, which would make a series for every request.
+    paths: Vec<PathView>,
+    owners: Owners,
+}
+
+/// What paths and templates both have.
+struct Counted<'a> {
+    labels: Labels,
+    usage: &'a Usage,
+    shortfall: &'a BTreeMap<Cause, f64>,
+    actions: &'a [ActionCount],
+}
+
+fn labels(path: &PathName, owner: &OwnerName) -> Labels {
+    vec![("path", path.to_string()), ("owner", owner.to_string())]
+}
+
+fn with(labels: &Labels, name: &'static str, value: impl ToString) -> Labels {
+    labels.iter().cloned().chain([(name, value.to_string())]).collect()
 }
 
 impl Snapshot {
+    pub fn take(desk: &Desk) -> Result<Self, Failure> {
+        let mut paths = survey::paths(desk)?;
+        paths.retain(|path| path.template.is_none());
+        let (owners, status) = survey::ask(desk, |warden| (warden.owners(None), warden.status()))?;
+        Ok(Self { status, paths, owners: owners? })
+    }
+
     pub fn into_text(self) -> String {
         let (mut registry, mut page) = (Registry::with_prefix("pathwarden"), String::new());
         registry.register_collector(Box::new(self));
@@ -22,8 +54,17 @@ impl Snapshot {
         page
     }
 
-    fn per_path(&self, value: fn(&PathView) -> Option<f64>) -> impl Iterator<Item = (Labels, f64)> {
-        self.paths.iter().filter_map(move |path| Some((vec![("path", path.name.to_string())], value(path)?)))
+    fn counted(&self) -> Vec<Counted<'_>> {
+        let paths = self.paths.iter().map(|path| {
+            (labels(&path.name, &path.owner), &path.usage, &path.shortfall_seconds, &path.actions)
+        });
+        let templates = self.owners.templates.iter().map(|each| {
+            (labels(&each.name, &each.owner), &each.usage, &each.shortfall_seconds, &each.actions)
+        });
+        paths
+            .chain(templates)
+            .map(|(labels, usage, shortfall, actions)| Counted { labels, usage, shortfall, actions })
+            .collect()
     }
 }
 
@@ -112,35 +153,25 @@ impl Page<'_> {
         )
     }
 
-    fn paths(&mut self, snapshot: &Snapshot) -> fmt::Result {
-        type Value = fn(&PathView) -> Option<f64>;
-        #[rustfmt::skip]
-        let families: [(MetricType, &str, &str, Value); 6] = [
-            (Gauge, "cpu_reserved_cpus", "The reservation's budget over its period.",
-                |path| Some(path.reservation.as_ref()?.cpus)),
-            (Gauge, "cpu_period_seconds", "The reservation's period.",
-                |path| Some(path.reservation.as_ref()?.period_seconds)),
-            (Counter, "cpu_usage_seconds_total", "CPU time used, less that of paths nested inside.",
-                |path| path.cpu.usage_seconds),
-            (Counter, "cpu_guaranteed_seconds_total", "CPU time used within the budget.",
-                |path| Some(path.cpu.guaranteed_seconds)),
-            (Counter, "cpu_reclaimed_seconds_total", "Idle time that an iris or cbs path took.",
-                |path| Some(path.cpu.reclaimed_seconds)),
-            (Counter, "cpu_overrun_seconds_total", "CPU time past the budget that no tier granted.",
-                |path| Some(path.cpu.overrun_seconds)),
-        ];
-        for (kind, name, help, value) in families {
-            self.family(kind, name, help, snapshot.per_path(value))?;
-        }
+    /// A family for each measure.
+    fn usage(&mut self, prefix: &str, rows: &[(&Labels, &Usage)]) -> fmt::Result {
+        Measure::iter().try_for_each(|measure| {
+            let (kind, suffix) = if measure.is_total() { (Counter, "_total") } else { (Gauge, "") };
+            let series =
+                rows.iter().filter_map(|&(labels, usage)| Some((labels.clone(), *usage.get(&measure)?)));
+            self.family(
+                kind,
+                &format!("{prefix}{measure}{suffix}"),
+                measure.get_documentation().unwrap_or_default(),
+                series,
+            )
+        })
+    }
 
-        let labels =
-            |path: &PathView, name, value: String| vec![("path", path.name.to_string()), (name, value)];
-        let reserved = snapshot.paths.iter().filter(|path| path.reservation.is_some());
-        let shortfall = reserved.flat_map(|path| {
-            path.cpu
-                .shortfall_seconds
-                .iter()
-                .map(move |(cause, &lost)| (labels(path, "cause", cause.to_string()), lost))
+    fn ledger(&mut self, counted: &[Counted]) -> fmt::Result {
+        self.usage("", &counted.iter().map(|row| (&row.labels, row.usage)).collect::<Vec<_>>())?;
+        let shortfall = counted.iter().flat_map(|row| {
+            row.shortfall.iter().map(|(cause, &lost)| (with(&row.labels, "cause", cause), lost))
         });
         self.family(
             Counter,
@@ -148,11 +179,58 @@ impl Page<'_> {
             "Guaranteed time that was not supplied.",
             shortfall,
         )?;
-        let states = snapshot.paths.iter().flat_map(|path| {
+        let actions = counted.iter().flat_map(|row| {
+            row.actions.iter().map(|ActionCount { rule, action, dry_run, count }| {
+                let more = [
+                    ("rule", rule.clone()),
+                    ("action", action.to_string()),
+                    ("dry_run", dry_run.to_string()),
+                ];
+                ([&row.labels[..], &more].concat(), *count as f64)
+            })
+        });
+        self.family(Counter, "actions_total", "Actions taken, by the rule that called for them.", actions)
+    }
+
+    fn paths(&mut self, paths: &[PathView]) -> fmt::Result {
+        let labelled = || paths.iter().map(|path| (labels(&path.name, &path.owner), path));
+        let reserved = || labelled().filter_map(|(labels, path)| Some((labels, path.reservation.as_ref()?)));
+        let cpus = reserved().map(|(labels, reservation)| (labels, reservation.cpus));
+        self.family(Gauge, "cpu_reserved_cpus", "The reservation's budget over its period.", cpus)?;
+        let periods = reserved().map(|(labels, reservation)| (labels, reservation.period_seconds));
+        self.family(Gauge, "cpu_period_seconds", "The reservation's period.", periods)?;
+        let states = labelled().flat_map(|(labels, path)| {
             PathState::iter()
-                .map(move |state| (labels(path, "state", state.to_string()), f64::from(path.state == state)))
+                .map(move |state| (with(&labels, "state", state), f64::from(path.state == state)))
         });
         self.family(Gauge, "path_state", "One for the state that the path is in.", states)
+    }
+
+    fn owners(&mut self, Owners { owners, templates, host_cpu_seconds }: &Owners) -> fmt::Result {
+        let templates =
+            || templates.iter().map(|template| (labels(&template.name, &template.owner), template));
+        let running = templates().map(|(labels, template)| (labels, template.running as f64));
+        self.family(Gauge, "template_running_paths", "A template's paths that live now.", running)?;
+        let started = templates().map(|(labels, template)| (labels, template.started as f64));
+        self.family(Counter, "template_started_paths_total", "Paths run from a template.", started)?;
+
+        let named: Vec<(Labels, &OwnerView)> =
+            owners.iter().map(|owner| (vec![("owner", owner.name.to_string())], owner)).collect();
+        self.usage(
+            "owner_",
+            &named.iter().map(|(labels, owner)| (labels, &owner.usage)).collect::<Vec<_>>(),
+        )?;
+        let quotas = named.iter().flat_map(|(labels, owner)| {
+            owner.quota.iter().map(|(resource, &most)| (with(labels, "resource", resource), most))
+        });
+        self.family(Gauge, "owner_quota", "An owner's quota, in CPUs, bytes or ones.", quotas)?;
+        let held = named.iter().flat_map(|(labels, owner)| {
+            owner.held.iter().map(|(resource, &held)| (with(labels, "resource", resource), held))
+        });
+        self.family(Gauge, "owner_held", "What its paths claim against that quota.", held)?;
+
+        let rows = host_cpu_seconds.iter().map(|(row, &time)| (vec![("use", row.to_string())], time));
+        self.family(Counter, "host_cpu_seconds_total", "Where the host's CPU time went.", rows)
     }
 }
 
@@ -160,6 +238,8 @@ impl Collector for Snapshot {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         let mut page = Page(encoder);
         page.host(&self.status)?;
-        page.paths(self)
+        page.paths(&self.paths)?;
+        page.ledger(&self.counted())?;
+        page.owners(&self.owners)
     }
 }

@@ -1,6 +1,6 @@
 use super::families::Snapshot;
 use crate::control::ACCEPT_PAUSE;
-use crate::daemon::Desk;
+use crate::desk::Desk;
 use anyhow::{Context, Result};
 use http_body_util::Full;
 use hyper::body::{Bytes, Incoming};
@@ -12,7 +12,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{sleep, timeout};
 
 const CONNECTIONS: usize = 32;
@@ -51,14 +51,16 @@ impl Drop for Endpoint {
 
 async fn accept(listener: TcpListener, desk: Desk) {
     let places = Arc::new(Semaphore::new(CONNECTIONS));
+    // Scrapes take turns, so that a flood of them takes one CPU at most.
+    let turn = Arc::new(Mutex::new(()));
     while let Ok(place) = places.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
             sleep(ACCEPT_PAUSE).await;
             continue;
         };
-        let desk = desk.clone();
+        let (desk, turn) = (desk.clone(), turn.clone());
         tokio::spawn(async move {
-            let service = hyper::service::service_fn(|request| respond(request, &desk));
+            let service = hyper::service::service_fn(|request| respond(request, desk.clone(), turn.clone()));
             let connection =
                 http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
             let _ = timeout(PATIENCE, connection).await;
@@ -67,13 +69,19 @@ async fn accept(listener: TcpListener, desk: Desk) {
     }
 }
 
-async fn respond(request: Request<Incoming>, desk: &Desk) -> hyper::http::Result<Response<Full<Bytes>>> {
+async fn respond(
+    request: Request<Incoming>,
+    desk: Desk,
+    turn: Arc<Mutex<()>>,
+) -> hyper::http::Result<Response<Full<Bytes>>> {
     let reply = Response::builder().header(CONTENT_TYPE, TEXT_FORMAT);
     if request.uri().path() != "/metrics" {
         return reply.status(StatusCode::NOT_FOUND).body("The metrics are at /metrics.\n".into());
     }
-    match desk.ask(|warden| Snapshot { paths: warden.list(), status: warden.status() }).await {
-        Some(snapshot) => reply.body(snapshot.into_text().into()),
-        None => reply.status(StatusCode::SERVICE_UNAVAILABLE).body("The agent is stopping.\n".into()),
+    let turn = turn.lock_owned().await;
+    match tokio::task::spawn_blocking(move || (Snapshot::take(&desk).map(Snapshot::into_text), turn).0).await
+    {
+        Ok(Ok(page)) => reply.body(page.into()),
+        _ => reply.status(StatusCode::SERVICE_UNAVAILABLE).body("The agent is stopping.\n".into()),
     }
 }

@@ -2,6 +2,7 @@
 
 use super::Warden;
 use super::change::{Edits, Mode, Outcome};
+use super::owners::Terms;
 use crate::definition::{Definition, born_now};
 use crate::metrics::Endpoint;
 use crate::store::{GoodConfig, Record};
@@ -30,6 +31,8 @@ impl Warden {
 
     pub(super) fn use_files(&mut self, files: Vec<SourceFile>, mode: Mode) -> Outcome {
         let config = Config::parse(&files).map_err(Failure::invalid)?;
+        config.check_quotas().map_err(Failure::refused)?;
+        let terms = Terms::of(&config, &self.owner_records)?;
         let today = born_now();
         let born = config
             .paths
@@ -58,7 +61,7 @@ impl Warden {
             Err(problem) if mode == Mode::Strict && config.host.metrics != old_address => {
                 Err(Failure::refused(problem))
             }
-            _ => self.change(edits, config.host.reservable, mode, |store| {
+            _ => self.change(edits, terms, mode, |store| {
                 match unsaved.then(|| store.save_good_config(&good)) {
                     // A full disk must not keep reservations from coming back at boot.
                     Some(Err(error)) if mode == Mode::Lenient => {

@@ -1,5 +1,6 @@
 //! Making the kernel's state match the book.
 
+use super::measure::Look;
 use super::plan::Plan;
 use super::{Kernel, Warden};
 use crate::inputs::Input;
@@ -41,17 +42,48 @@ impl Servers for Host<'_> {
 }
 
 impl Warden {
+    pub(super) fn attach_hooks(&mut self) -> Result<()> {
+        if self.accounting.hooks.is_none() {
+            self.inputs.add(&self.accounting.attach()?.bell, Input::Bell)?;
+            self.renew_tenures(&self.tenures.keys().cloned().collect());
+            self.sample_host();
+            self.sample_all();
+        }
+        Ok(())
+    }
+
     pub(super) fn attach(&mut self) -> Result<()> {
+        self.attachment.check()?;
+        self.attach_hooks()?;
         self.kernel = Kernel::default();
         let live = self.attachment.attach()?;
         Ok(self.inputs.add(&live.events, Input::Scheduler)?)
     }
 
-    /// Attaches or detaches the scheduler as the book needs, and carries out `plan`. Returns when
-    /// the last new server starts.
+    /// A template counts as a path, so that its jobs do not each wait for the scheduler to load.
+    pub(super) fn needs_scheduler(&self) -> bool {
+        let mut templates = self.terms.templates.values().map(|template| &template.settings.path);
+        let would_help =
+            self.metered > 0 || templates.any(|path| path.reservation.is_some() || path.is_metered());
+        !self.is_off && (!self.book.is_empty() || (would_help && self.attachment.check().is_ok()))
+    }
+
+    /// Attaches or detaches the hooks and the scheduler as the paths need, and carries out `plan`.
+    /// Returns when the last new server starts.
     pub(super) fn deploy(&mut self, mut plan: Plan) -> Duration {
-        let needed = !self.book.is_empty() && !self.attachment.switch.is_off();
-        let was_live = self.attachment.live.is_some();
+        let was_off = std::mem::replace(&mut self.is_off, self.attachment.switch.is_off());
+        plan.touched.append(&mut plan.restated);
+        if was_off != self.is_off {
+            plan.touched.extend(self.paths.keys().cloned());
+            self.unsettled.extend(self.terms.owners.keys().cloned());
+        }
+        let is_counting = !self.is_off && (!self.paths.is_empty() || !self.terms.templates.is_empty());
+        if is_counting && self.accounting.failure.is_none() {
+            // Its failure is kept for `status`.
+            let _ = self.attach_hooks();
+        }
+
+        let (needed, was_live) = (self.needs_scheduler(), self.attachment.live.is_some());
         if needed && !was_live && self.attachment.retry_at().is_none_or(|retry| retry <= now()) {
             self.attach().unwrap_or_else(|error| self.attachment.back_off(format!("{error:#}")));
         }
@@ -59,6 +91,7 @@ impl Warden {
             plan.touched.extend(self.paths.keys().cloned());
         }
         plan.touched.extend(self.cut.iter().cloned());
+        self.renew_tenures(&plan.touched);
 
         let in_force = self.apply(&plan).unwrap_or_else(|error| {
             // The kernel's state is in doubt, and a fresh scheduler has none.
@@ -69,7 +102,13 @@ impl Warden {
         if !needed && (was_live || self.attachment.retry_at().is_some()) {
             self.lose_scheduler();
         }
-        plan.touched.iter().for_each(|name| self.note_standing(name));
+        if self.accounting.has_lingered(is_counting) || (self.is_off && self.accounting.hooks.is_some()) {
+            self.lose_hooks();
+        }
+        let is_metering = self.metered > 0
+            || self.terms.templates.values().any(|template| template.settings.path.is_metered());
+        self.accounting.hooks.iter_mut().for_each(|hooks| hooks.time_all_interrupts(is_metering));
+        plan.touched.iter().for_each(|name| self.look(name, Look::Totals));
         in_force
     }
 
@@ -78,7 +117,16 @@ impl Warden {
         self.sample_all();
         self.kernel = Kernel::default();
         self.attachment.detach().unwrap_or_else(|error| tracing::error!("{error:#}"));
-        self.note_all_standings();
+        self.sample_all();
+    }
+
+    pub(super) fn lose_hooks(&mut self) {
+        self.sample_all();
+        self.sample_host();
+        self.accounting.detach();
+        for name in self.tenures.keys().cloned().collect::<Vec<_>>() {
+            self.charge(&name, |account| (account.conduct, account.levels) = Default::default());
+        }
     }
 
     fn wanted(&self, name: &PathName) -> Option<Placed> {

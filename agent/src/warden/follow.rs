@@ -1,5 +1,6 @@
 //! Following the host: cgroups that come, go and change, CPUs, pinning, and the scheduler's fate.
 
+use super::measure::Look;
 use super::plan::Plan;
 use super::{Remains, Warden};
 use crate::inputs::Input;
@@ -11,37 +12,62 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 impl Warden {
-    /// Acts on what the kernel has reported. Returns whether there was anything.
-    pub fn catch_up(&mut self) -> bool {
-        let pending = self.inputs.pending();
-        for input in &pending {
+    /// Acts on what the kernel has reported and on what has fallen due. It `may_wait` for either.
+    pub fn catch_up(&mut self, may_wait: bool) {
+        self.act();
+        let patience = if may_wait {
+            self.next_alarm().map(|alarm| alarm.saturating_sub(now()))
+        } else {
+            Some(Duration::ZERO)
+        };
+        for input in self.inputs.wait(patience) {
             match input {
+                Input::Bell => self.follow_bell(),
                 Input::Cgroups => self.follow_cgroups(),
                 Input::Scheduler => self.follow_scheduler(),
                 Input::Devices if self.inputs.cpus_changed() => self.follow_cpus(),
-                Input::Devices => {}
-                Input::JobEnded(name) => self.end_job(name),
+                Input::JobEnded(name) if self.stop_following(&name) => self.end_job(&name),
+                Input::Desk => self.desk.answer_knocks(),
+                Input::Devices | Input::JobEnded(_) => {}
             }
+            self.act();
         }
-        !pending.is_empty()
+        if self.next_alarm().is_some_and(|alarm| alarm <= now()) {
+            self.on_alarm();
+            self.act();
+        }
     }
 
-    pub fn next_alarm(&self) -> Option<Duration> {
-        [self.kernel.deployment.next_sweep(), self.attachment.retry_at(), self.ledger.save_at()]
+    fn next_alarm(&self) -> Option<Duration> {
+        let handovers = self.reaps.values().map(|reap| reap.handover_at());
+        let (sweep, save) = (self.kernel.deployment.next_sweep(), self.ledger.save_at());
+        [sweep, save, self.attachment.retry_at(), self.accounting.detach_at, self.vigil.next_alarm()]
             .into_iter()
+            .chain(handovers)
             .flatten()
             .min()
     }
 
-    pub fn on_alarm(&mut self) {
+    fn on_alarm(&mut self) {
         let is_due = |alarm: Option<Duration>| alarm.is_some_and(|alarm| alarm <= now());
+        self.keep_vigil();
+        self.hand_over_slow_reaps();
         self.sweep();
-        if is_due(self.attachment.retry_at()) {
+        if is_due(self.attachment.retry_at()) || is_due(self.accounting.detach_at) {
             self.deploy(Plan::default());
         }
         if is_due(self.ledger.save_at()) {
-            self.ledger.save();
+            self.ledger.start_saving();
         }
+    }
+
+    pub(super) fn follow_bell(&mut self) {
+        let Some(hooks) = &mut self.accounting.hooks else { return };
+        let names: Vec<_> = match hooks.bell.drain() {
+            Some(ids) => ids.iter().filter_map(|id| self.by_id.get(id)).cloned().collect(),
+            None => self.tenures.keys().cloned().collect(),
+        };
+        names.iter().for_each(|name| self.look(name, Look::Nothing));
     }
 
     /// Looks at `name`'s cgroup afresh.
@@ -51,7 +77,10 @@ impl Warden {
             self.home.make(&path.cgroup).unwrap_or_else(|error| tracing::error!(path = %name, "{error:#}"));
         }
         self.watcher.renew(&path.cgroup);
-        path.id = cgroups::id(&path.cgroup);
+        // Another user's cgroup may take the name of one that a user adopted.
+        let maker = path.definition.provenance.maker.filter(|_| !path.is_own());
+        path.id =
+            cgroups::id(&path.cgroup).filter(|_| maker.is_none() || maker == cgroups::maker(&path.cgroup));
         path.caps = cgroups::caps(&path.cgroup);
         if self.orphans.remove(&path.cgroup).is_some() {
             self.watcher.unwatch(&path.cgroup);
@@ -78,7 +107,7 @@ impl Warden {
 
     fn follow_cgroups(&mut self) {
         let notices = self.watcher.drain();
-        for cgroup in &notices.populations {
+        for cgroup in &notices.stirred {
             if self.orphans.contains_key(cgroup) {
                 self.orphan(cgroup);
             }
@@ -96,21 +125,22 @@ impl Warden {
         }
     }
 
-    fn rebook(&mut self, names: &BTreeSet<PathName>) -> Plan {
+    pub(super) fn rebook(&mut self, names: &BTreeSet<PathName>) -> Plan {
         let mut plan = Plan::default();
         for name in names {
             // A cgroup that has gone is read for the last time.
-            self.sample_scheduler(name);
-            self.note_standing(name);
+            self.look(name, Look::Totals);
             self.bind(name);
+            self.unsettled.extend(self.paths.get(name).map(|path| path.settings().owner.clone()));
         }
         self.book_all(&self.copies_of(names), &mut plan);
         plan
     }
 
-    /// Only a lost CPU lets an older path displace a younger one. A tenant can narrow its own
+    /// Only a lost CPU lets one path displace another. A tenant can narrow its own
     /// cpuset or affinity at will, and must not cost others their place by that.
     fn follow_cpus(&mut self) {
+        self.sample_host();
         let all: BTreeSet<_> = self.paths.keys().cloned().collect();
         let mut plan = self.rebook(&all);
         if plan.refused.iter().any(|(name, _)| !self.unadmitted.contains_key(name)) {
@@ -131,7 +161,7 @@ impl Warden {
                     self.sample_all();
                     self.kernel = Default::default();
                     self.attachment.lost(&reason);
-                    self.note_all_standings();
+                    self.sample_all();
                 }
             }
         }
@@ -139,7 +169,10 @@ impl Warden {
 
     /// Moves a path's servers to where its threads are pinned, if there is room.
     fn follow_threads(&mut self, cgroup: CgroupId) {
-        let Some((name, path)) = self.paths.iter().find(|(_, path)| path.id == Some(cgroup)) else { return };
+        let Some((name, path)) = self.by_id.get(&cgroup).and_then(|name| self.paths.get_key_value(name))
+        else {
+            return;
+        };
         let (Some(request), Some(booking)) = (path.request(), self.book.get(name)) else { return };
         let Some((by_all, by_some)) = cgroups::affinities(&path.cgroup) else { return };
         let (name, servers) = (name.clone(), booking.servers.clone());

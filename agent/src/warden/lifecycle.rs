@@ -2,19 +2,21 @@
 
 use super::Warden;
 use super::change::{Edits, Mode};
+use super::owners::Terms;
 use super::plan::Plan;
 use crate::Options;
+use crate::accounting::Accounting;
 use crate::attachment::Attachment;
-use crate::daemon::Desk;
+use crate::desk::Desk;
 use crate::home::Home;
 use crate::inputs::{Input, Inputs};
 use crate::ledger::Ledger;
 use crate::store::Store;
 use crate::watch::Watcher;
 use anyhow::{Context, Result};
-use pathwarden_api::host;
+use pathwarden_api::{host, knobs};
 use pathwarden_policies::admission::Book;
-use pathwarden_policies::{Bandwidth, HostSettings};
+use pathwarden_policies::{Bandwidth, HostSettings, OwnerName};
 use std::collections::BTreeSet;
 
 impl Warden {
@@ -25,8 +27,24 @@ impl Warden {
             config: Default::default(),
             good_config: store.good_config(),
             config_problem: None,
-            records: store.records().context("cannot read the stored paths")?,
+            records: store.paths().context("cannot read the stored paths")?,
+            owner_records: store.owners().context("cannot read the stored owners")?,
             store,
+            terms: Terms::of(&Default::default(), &Default::default())?,
+            holdings: Default::default(),
+            metered: 0,
+            instances: Default::default(),
+            tenures: Default::default(),
+            by_id: Default::default(),
+            unjudged: Default::default(),
+            unsettled: Default::default(),
+            quota_knobs: Default::default(),
+            troubles: Default::default(),
+            vigil: Default::default(),
+            reaps: Default::default(),
+            counter: 0,
+            is_off: host::OffSwitch::of_this_host().is_off(),
+            accounting: Accounting::inherit(),
             paths: Default::default(),
             by_cgroup: Default::default(),
             book: Book::new(HostSettings::default().reservable),
@@ -46,14 +64,36 @@ impl Warden {
         };
         warden.store.problems().for_each(|problem| tracing::error!("{problem}"));
         warden.inputs.add(&warden.watcher, Input::Cgroups)?;
-        warden.inherit_scheduler()?;
+        warden.inputs.add(&warden.desk, Input::Desk)?;
+        warden.desk.latest_event.send_replace(warden.ledger.events.back().map_or(0, |event| event.sequence));
+        warden.home.close_workshops();
+        warden.give_back_knobs(|_, _| true);
+        warden.inherit()?;
+        warden.sample_host();
         warden.load_settings()?;
         warden.tidy()?;
         warden.resume_jobs();
+        // What fell due while no agent ran is acted on here.
+        warden.act();
+        warden.give_back_knobs(|id, knob| {
+            let of_path = warden.by_id.get(&id).map(|name| &warden.tenures[name].turned);
+            let of_owner = || warden.quota_knobs.values().find(|quota| quota.0 == id).map(|quota| &quota.1);
+            of_path.or_else(of_owner).is_some_and(|turned| turned.contains_key(&knob))
+        });
         Ok(warden)
     }
 
-    fn inherit_scheduler(&mut self) -> Result<()> {
+    fn give_back_knobs(&self, is_wanted: impl Fn(u64, knobs::Knob) -> bool) {
+        knobs::give_back_unless(is_wanted)
+            .unwrap_or_else(|error| tracing::error!("cannot put a cgroup's setting back: {error}"));
+    }
+
+    fn inherit(&mut self) -> Result<()> {
+        match &self.accounting.hooks {
+            Some(hooks) => self.inputs.add(&hooks.bell, Input::Bell)?,
+            // A scheduler meters into the accounts that it was loaded with.
+            None => self.attachment.live = None,
+        }
         let Some(live) = &self.attachment.live else { return Ok(()) };
         self.inputs.add(&live.events, Input::Scheduler)?;
         // It may have been ejected while no agent ran.
@@ -88,8 +128,9 @@ impl Warden {
                 continue;
             }
             let defined = edits.entry(found.name.clone()).or_default().as_ref();
-            let cgroup = defined.and_then(|definition| definition.settings.cgroup.clone());
-            let cgroup = cgroup.unwrap_or_else(|| self.home.cgroup_for(&found.name));
+            let cgroup = defined.map(|definition| self.home.cgroup_for(&found.name, &definition.settings));
+            let cgroup =
+                cgroup.unwrap_or_else(|| self.home.cgroup_of(&OwnerName::default()).child_for(&found.name));
             for server in &found.servers {
                 self.kernel.deployment.adopt(&found.name, &cgroup, server.server, server.id, server.end);
             }
@@ -109,11 +150,19 @@ impl Warden {
             let known: BTreeSet<_> = self.kernel.withheld.values().collect();
             let stale = scheduler.withholding().into_iter().filter(|id| !known.contains(id));
             stale.into_iter().try_for_each(|id| scheduler.withhold(id, Bandwidth::ZERO))?;
-        } else if self.book.is_empty() || self.attachment.switch.is_off() {
+        } else if !self.needs_scheduler() {
             self.attachment.detach()?;
         }
+        match self.accounting.accounts() {
+            Some(accounts) => accounts
+                .cgroups()
+                .into_iter()
+                .filter(|id| !self.by_id.contains_key(id))
+                .for_each(|id| accounts.close_account(id)),
+            None => host::detach_accounts()?,
+        }
         self.home.residents().iter().for_each(|cgroup| self.orphan(cgroup));
-        self.ledger.keep_only(|name| self.paths.contains_key(name));
+        self.ledger.edit().paths.retain(|name, _| self.paths.contains_key(name));
         self.deploy(Plan::default());
         Ok(())
     }
@@ -122,17 +171,18 @@ impl Warden {
     pub fn step_aside(&mut self) {
         self.sample_all();
         self.ledger.save();
-        tracing::info!("exiting; reservations stay in force");
+        tracing::info!("exiting; reservations and limits stay in force");
     }
 
     /// Returns the host to stock. Definitions stay stored, and processes go on.
     pub fn shut_down(&mut self) -> Result<()> {
-        self.sample_all();
-        self.attachment.detach()?;
-        self.note_all_standings();
+        self.lose_scheduler();
+        self.lose_hooks();
         self.ledger.save();
+        self.home.close_workshops();
+        let returned = host::return_to_stock();
         self.home.leave();
         tracing::info!("stopped");
-        Ok(())
+        returned.context("cannot return the host to stock")
     }
 }

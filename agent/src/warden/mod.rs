@@ -1,35 +1,51 @@
 //! The agent's state, and keeping the kernel in step with it.
 //!
-//! Requests and files become edits (`requests`, `config`), which are planned against the admission
-//! book and stored (`change`), then made so in the kernel (`deploy`). What happens to the host
-//! meanwhile comes in through `follow`, and `report` says how things stand.
+//! Requests and files become edits (`requests`, `jobs`, `owners`, `config`), which are vetted
+//! (`access`), planned against the admission book and stored (`change`), then made so in the kernel
+//! (`deploy`). What happens to the host comes in through `follow` and `measure`. `enforce` holds
+//! paths to their limits, `reap` ends them, and `report` says how things stand.
 
+mod access;
 mod change;
 mod config;
 mod deploy;
+mod enforce;
 mod follow;
 mod jobs;
 mod lifecycle;
+mod measure;
+mod owners;
 mod plan;
+mod reap;
 mod report;
 mod requests;
+mod vigil;
 
+pub use requests::Answer;
+
+use crate::accounting::Accounting;
 use crate::attachment::Attachment;
-use crate::daemon::Desk;
 use crate::definition::Definition;
+use crate::desk::Desk;
 use crate::home::Home;
 use crate::inputs::Inputs;
-use crate::ledger::Ledger;
+use crate::ledger::{Figures, Ledger, Payer};
 use crate::metrics::Endpoint;
 use crate::store::{GoodConfig, Record, Store};
 use crate::watch::Watcher;
-use pathwarden_bpf::{CgroupId, ServerId};
+use owners::Terms;
+use pathwarden_api::knobs::Knobs;
+use pathwarden_bpf::{Account, CgroupId, CpuLimit, ServerId};
 use pathwarden_policies::admission::{Book, Cap, Deployment};
 use pathwarden_policies::config::Config;
-use pathwarden_policies::{CgroupPath, PathName, Reservation};
+use pathwarden_policies::owners::Holdings;
+use pathwarden_policies::{CgroupPath, OwnerName, PathName, PathSettings, Reservation};
+use reap::Reap;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
+use std::rc::Rc;
+use vigil::Vigil;
 
 #[derive(Debug, Clone)]
 struct Path {
@@ -41,6 +57,14 @@ struct Path {
 }
 
 impl Path {
+    fn settings(&self) -> &PathSettings {
+        &self.definition.settings
+    }
+
+    fn payer(&self) -> Payer {
+        Payer { owner: self.settings().owner.clone(), template: self.definition.provenance.template.clone() }
+    }
+
     fn reservation(&self) -> Option<Reservation> {
         self.definition.settings.reservation
     }
@@ -49,6 +73,20 @@ impl Path {
     fn is_own(&self) -> bool {
         self.definition.settings.cgroup.is_none()
     }
+}
+
+/// A path's hold on the cgroup that it has at present.
+struct Tenure {
+    cgroup: CgroupPath,
+    id: CgroupId,
+    /// As it was last read. `None` without the hooks.
+    account: Option<Account>,
+    /// What its limits last called for, and what the kernel was given of that.
+    asked: Option<Knobs>,
+    turned: Knobs,
+    cpu_limits: Option<[Option<CpuLimit>; 2]>,
+    /// The number of its latest ending, while that goes on.
+    reap: Option<u64>,
 }
 
 /// The processes in a cgroup whose path has gone.
@@ -73,10 +111,17 @@ pub struct Warden {
     /// Why the files on disk are not the ones in use.
     config_problem: Option<String>,
     records: BTreeMap<PathName, Record>,
+    owner_records: BTreeMap<OwnerName, Record>,
     store: Store,
+    terms: Rc<Terms>,
 
     paths: BTreeMap<PathName, Path>,
     by_cgroup: BTreeMap<CgroupPath, PathName>,
+    holdings: Holdings,
+    /// How many paths have a limit that the scheduler measures.
+    metered: usize,
+    /// How many paths each template has living, by owner.
+    instances: BTreeMap<PathName, BTreeMap<OwnerName, u64>>,
     book: Book,
     /// Paths whose reservation does not fit at present, and why.
     unadmitted: BTreeMap<PathName, String>,
@@ -87,13 +132,30 @@ pub struct Warden {
     /// Cgroups of our making that no path has any more, to be removed once empty.
     orphans: BTreeMap<CgroupPath, Remains>,
 
+    tenures: BTreeMap<PathName, Tenure>,
+    by_id: HashMap<CgroupId, PathName>,
+    /// Paths that have been read since they were judged, and the levels that were read.
+    unjudged: BTreeMap<PathName, Figures>,
+    /// Owners whose cgroup may need other knobs, and the knobs that each has.
+    unsettled: BTreeSet<OwnerName>,
+    quota_knobs: BTreeMap<OwnerName, (CgroupId, Knobs)>,
+    /// Why the limits on a cgroup are not in force.
+    troubles: BTreeMap<CgroupPath, String>,
+    vigil: Vigil,
+    reaps: BTreeMap<u64, Reap>,
+    /// The last number given to an ending or to a template's path.
+    counter: u64,
+
+    /// As of the last deployment.
+    is_off: bool,
+    accounting: Accounting,
     attachment: Attachment,
     kernel: Kernel,
     ledger: Ledger,
     cgroup_names: HashMap<CgroupId, String>,
     home: Home,
     watcher: Watcher,
-    pub inputs: Inputs,
+    inputs: Inputs,
     desk: Desk,
     metrics: Result<Option<Endpoint>, String>,
 }
@@ -103,5 +165,19 @@ impl Warden {
     fn paths_under(&self, cgroup: &CgroupPath) -> Vec<PathName> {
         let below = self.by_cgroup.range(cgroup.descendants()).map(|(_, name)| name);
         self.by_cgroup.get(cgroup).into_iter().chain(below).cloned().collect()
+    }
+
+    /// The paths on `cgroup` and above it, inner ones first.
+    fn paths_over(&self, cgroup: &CgroupPath) -> impl Iterator<Item = &PathName> + use<'_> {
+        cgroup.lineage().filter_map(|above| self.by_cgroup.get(&above))
+    }
+
+    fn enclosing(&self, cgroup: &CgroupPath) -> Option<&PathName> {
+        self.paths_over(&cgroup.parent()?).next()
+    }
+
+    fn next_number(&mut self) -> u64 {
+        self.counter += 1;
+        self.counter
     }
 }

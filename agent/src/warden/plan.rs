@@ -13,6 +13,8 @@ pub(super) struct Plan {
     pub touched: BTreeSet<PathName>,
     /// Those of them that gave up their servers.
     pub rebooked: BTreeSet<PathName>,
+    /// Paths with other settings, whose booking may be as it was.
+    pub restated: BTreeSet<PathName>,
     pub moves: Vec<Move>,
     pub refused: Vec<(PathName, Refusal)>,
     /// Cgroups that paths have left, above which less may need withholding.
@@ -47,7 +49,7 @@ impl Warden {
         plan.rebooked.insert(name.clone());
     }
 
-    /// Books `paths`. Those whose servers still fit keep them; the rest are admitted, oldest first.
+    /// Books `paths`. Those whose servers still fit keep them; the rest are admitted by class, then by age.
     pub(super) fn book_all(&mut self, paths: &BTreeMap<PathName, Path>, plan: &mut Plan) {
         let mut pending = Vec::new();
         for (name, path) in paths {
@@ -57,10 +59,11 @@ impl Warden {
             let servers = may_keep.and_then(|request| Some((request, self.servers_for(name, request)?)));
             if !servers.is_some_and(|(request, servers)| self.book.keep(name, request, servers)) {
                 self.unbook(name, plan);
-                pending.extend(request.map(|request| (path.definition.born, name, request)));
+                let rank = (self.terms.tenancy.class_of(&path.settings().owner), path.definition.born);
+                pending.extend(request.map(|request| (rank, name, request)));
             }
         }
-        pending.sort_by_key(|&(born, name, _)| (born, name));
+        pending.sort_by_key(|&(rank, name, _)| (rank, name));
         for (_, name, request) in pending {
             match self.book.admit(name, &request) {
                 Ok(moves) => plan.moves.extend(moves),

@@ -1,87 +1,52 @@
-//! Reading counters, and saying how things stand.
+//! Saying how things stand.
 
 use super::requests::dormant_override;
 use super::{Path, Warden};
 use crate::cgroups;
+use crate::ledger::{Figures, NESTING_LEVELS};
 use pathwarden_api::{
-    Cause, CpuView, PathState, PathView, ReservationView, ServerView, Status, ThrottlingView,
+    CpuView, Event, PathState, PathView, ReservationView, ServerView, Status, ThrottlingView,
 };
+use pathwarden_policies::PathName;
 use pathwarden_policies::admission::Server;
-use pathwarden_policies::{CgroupPath, PathName};
+use pathwarden_policies::limits::Resource;
+use std::sync::Arc;
 
 impl Warden {
-    /// Brings `name`'s counters up to date, after those of the paths inside it.
-    pub(super) fn sample(&mut self, name: &PathName) {
-        if let Some(cgroup) = self.paths.get(name).map(|path| path.cgroup.clone()) {
-            self.sample_under(&cgroup);
+    /// Its levels, less those of the paths inside it.
+    pub(super) fn own_levels(&self, name: &PathName, path: &Path) -> Figures {
+        let levels_of = |name| self.ledger.paths.get(name).map(|account| &account.levels);
+        let mut levels = levels_of(name).cloned().unwrap_or_default();
+        let nested = self
+            .by_cgroup
+            .range(path.cgroup.descendants())
+            .filter(|(cgroup, _)| self.enclosing(cgroup) == Some(name));
+        for (measure, ceded) in nested.filter_map(|(_, inner)| levels_of(inner)).flatten() {
+            levels
+                .get_mut(measure)
+                .filter(|_| NESTING_LEVELS.contains(measure))
+                .into_iter()
+                .for_each(|level| *level = level.saturating_sub(*ceded));
         }
+        levels
     }
 
-    pub(super) fn sample_all(&mut self) {
-        self.sample_under(&CgroupPath::root());
-    }
-
-    fn sample_under(&mut self, cgroup: &CgroupPath) {
-        for name in self.paths_under(cgroup).iter().rev() {
-            self.sample_scheduler(name);
-            self.note_standing(name);
-        }
-    }
-
-    pub(super) fn sample_scheduler(&mut self, name: &PathName) {
-        let (Some(scheduler), Some(&(id, Some(_)))) =
-            (self.attachment.scheduler(), self.kernel.paths.get(name))
-        else {
-            return;
+    /// Why some of its limits are not in force.
+    fn lapse(&self, path: &Path) -> Option<String> {
+        let limits = &path.settings().limits;
+        let unmetered = || {
+            self.attachment.view().reason.map(|reason| format!("limit.run_time is not in force: {reason}"))
         };
-        if let Ok(Some(counters)) = scheduler.counters(id) {
-            self.ledger.account(name).observe_scheduler(counters);
+        match () {
+            _ if limits.is_empty() => None,
+            _ if self.is_off => self.attachment.absence(),
+            _ if self.accounting.hooks.is_none() => self.accounting.failure.clone(),
+            _ if limits.contains_key(&Resource::RunTime) && self.attachment.live.is_none() => unmetered(),
+            _ => self.troubles.get(&path.cgroup).cloned(),
         }
     }
 
-    fn sample_usage(&mut self, name: &PathName) {
-        let path = &self.paths[name];
-        let Some(id) = path.id else { return };
-        // The id is read last: if it is still the same, the figure was this cgroup's.
-        let growth = match cgroups::cpu_usage(&path.cgroup).filter(|_| cgroups::id(&path.cgroup) == Some(id))
-        {
-            Some(usage) => self.ledger.account(name).observe_usage(id, usage),
-            None => self.ledger.account(name).observe_removal(),
-        };
-        if let Some(outer) = path.cgroup.lineage().skip(1).find_map(|above| self.by_cgroup.get(&above)) {
-            self.ledger.account(outer).cede(growth);
-        }
-    }
-
-    /// Reads `name`'s usage, and notes whether it is going short for a cause outside the scheduler.
-    pub(super) fn note_standing(&mut self, name: &PathName) {
-        self.cut.remove(name);
-        if !self.paths.contains_key(name) {
-            return;
-        }
-        self.sample_usage(name);
-        let path = &self.paths[name];
-        if self.book.get(name).is_some_and(|booking| booking.servers != self.book.granted(name, &path.caps)) {
-            self.cut.insert(name.clone());
-        }
-        let cause = match self.standing(name, path).0 {
-            PathState::Unadmitted => Some(Cause::Capacity),
-            PathState::Suspended => Some(Cause::Detached),
-            PathState::Active if self.cut.contains(name) => Some(Cause::CpuMax),
-            _ => None,
-        };
-        let account = self.ledger.account(name);
-        if cause.is_some() || account.is_deprived() {
-            let bandwidth = path.reservation().map(|reservation| reservation.bandwidth());
-            account.observe_deprivation(cause.zip(bandwidth), cgroups::cpu_waiting(&path.cgroup));
-        }
-    }
-
-    pub(super) fn note_all_standings(&mut self) {
-        self.paths_under(&CgroupPath::root()).iter().rev().for_each(|name| self.note_standing(name));
-    }
-
-    fn standing(&self, name: &PathName, path: &Path) -> (PathState, Option<String>) {
+    pub(super) fn standing(&self, name: &PathName, path: &Path) -> (PathState, Option<String>) {
         if let Some(reason) = self.unadmitted.get(name) {
             (PathState::Unadmitted, Some(reason.clone()))
         } else if path.id.is_none() {
@@ -102,9 +67,10 @@ impl Warden {
         }
     }
 
-    pub(super) fn view(&self, name: &PathName) -> Option<PathView> {
+    pub fn view(&self, name: &PathName) -> Option<PathView> {
         let path = self.paths.get(name)?;
-        Some(self.describe(name, path, self.standing(name, path)))
+        let (state, reason) = self.standing(name, path);
+        Some(self.describe(name, path, (state, reason.or_else(|| self.lapse(path)))))
     }
 
     /// How `path` would stand if the change being planned were made.
@@ -132,9 +98,13 @@ impl Warden {
             algorithm: reservation.algorithm,
             servers: self.book.granted(name, &path.caps).into_iter().map(server).collect(),
         });
-        let definition = &path.definition;
+        let (definition, account) =
+            (&path.definition, self.ledger.paths.get(name).cloned().unwrap_or_default());
+        let breaches = account.conduct.spell.iter().flat_map(|spell| &spell.breaches);
         PathView {
             name: name.clone(),
+            owner: definition.settings.owner.clone(),
+            template: definition.provenance.template.clone(),
             origin: definition.origin,
             file: definition.location.as_ref().map(ToString::to_string),
             cgroup: path.cgroup.clone(),
@@ -142,14 +112,56 @@ impl Warden {
             reason,
             settings: definition.keys.clone(),
             overrides: definition.overrides.clone(),
+            usage: account.sums.usage(&self.own_levels(name, path)),
+            shortfall_seconds: account.sums.shortfall(reservation.is_some()),
             reservation,
-            cpu: self.ledger.view(name),
+            intruder: account.intruder.clone(),
+            breaches: breaches
+                .filter_map(|(&resource, breach)| Some((resource, breach.in_effect()?)))
+                .collect(),
+            actions: account.sums.actions.clone(),
         }
     }
 
-    pub fn list(&mut self) -> Vec<PathView> {
-        self.sample_all();
-        self.paths.keys().filter_map(|name| self.view(name)).collect()
+    /// A number from before the last boot is taken to mean all of them.
+    pub fn events_after(&self, sequence: u64) -> Vec<Arc<Event>> {
+        let is_stale = sequence > *self.desk.latest_event.borrow();
+        self.ledger.events.iter().filter(|event| is_stale || event.sequence > sequence).cloned().collect()
+    }
+
+    fn problems(&self) -> Vec<String> {
+        let paths = self
+            .records
+            .keys()
+            .filter(|name| !self.paths.contains_key(name))
+            .map(|name| dormant_override("path", name));
+        let owners = self
+            .owner_records
+            .keys()
+            .filter(|name| !self.terms.owners.contains_key(name))
+            .map(|name| dormant_override("owner", name));
+        let missing =
+            self.holdings.owners().filter(|name| !name.is_root() && !self.terms.owners.contains_key(name));
+        let missing = missing.map(|name| format!("paths belong to owner \"{name}\", which nothing defines"));
+        let tenancy = &self.terms.tenancy;
+        let excess = tenancy
+            .check_quotas(&self.holdings, (&Default::default(), &Default::default()))
+            .err()
+            .map(|error| error.0);
+        let noted = self
+            .config_problem
+            .iter()
+            .chain(self.metrics.as_ref().err())
+            .chain(&self.accounting.failure)
+            .chain(self.troubles.values());
+        noted
+            .cloned()
+            .chain(self.store.problems())
+            .chain(paths)
+            .chain(owners)
+            .chain(missing)
+            .chain(excess)
+            .collect()
     }
 
     fn throttling(&mut self) -> Vec<ThrottlingView> {
@@ -178,8 +190,6 @@ impl Warden {
     }
 
     pub fn status(&mut self) -> Status {
-        let dormant = self.records.keys().filter(|name| !self.paths.contains_key(name)).map(dormant_override);
-        let problems = self.config_problem.iter().chain(self.metrics.as_ref().err()).cloned();
         let cpu = |&cpu| CpuView { cpu, reserved: self.book.booked_on(cpu).cpus() };
         Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -195,7 +205,7 @@ impl Warden {
                 .collect(),
             unadmitted: self.unadmitted.keys().cloned().collect(),
             metrics: self.metrics.iter().flatten().find_map(|endpoint| Some(endpoint.address()?.to_string())),
-            problems: problems.chain(self.store.problems()).chain(dormant).collect(),
+            problems: self.problems(),
             throttling: self.throttling(),
         }
     }

@@ -295,6 +295,8 @@ int control(struct pw_command *command)
 	case PW_READ_SERVER:
 		read_server(command, seat);
 		return 0;
+	case PW_REFRESH_PATH:
+		return poke_subtree(command->cgroup_id);
 	}
 	return -EINVAL;
 }

@@ -48,6 +48,7 @@ struct pw_counters {
 	u64 guaranteed_ns;
 	u64 reclaimed_ns;
 	u64 overrun_ns;
+	u64 throttled_ns; /* from the end of a hard budget until the next */
 	u64 shortfall_ns[PW_NR_CAUSES];
 	/* The real-time task behind the latest shortfall of that cause. */
 	u8 intruder[PW_COMM_BYTES];
@@ -70,6 +71,8 @@ enum pw_operation {
 	PW_HAND_OVER,
 	/* server -> cpu, budget_ns, period_ns, time_ns (its end, or 0), server (the next, or 0) */
 	PW_READ_SERVER,
+	/* cgroup_id. Its account's CPU limits have changed. */
+	PW_REFRESH_PATH,
 };
 
 struct pw_command {
@@ -102,4 +105,107 @@ struct pw_event {
 struct pw_throttling {
 	u64 throttled_ns;
 	u64 periods;
+};
+
+enum pw_cpu_resource {
+	PW_CPU_TIME,
+	PW_RUN_TIME,
+	PW_NR_CPU_RESOURCES,
+};
+
+struct pw_cpu_limit {
+	u64 max_ns; /* zero without a limit */
+	u64 halts;  /* whether passing it stops the path */
+};
+
+/* In the order of the kernel's tables. */
+enum pw_ipc_kind {
+	PW_SEMAPHORES,
+	PW_MESSAGE_QUEUE,
+	PW_SHARED_MEMORY,
+	PW_NR_IPC_KINDS,
+};
+
+struct pw_traffic {
+	u64 bytes;
+	u64 packets;
+};
+
+enum pw_population {
+	PW_UNCHANGED, /* since the account was opened */
+	PW_EMPTY,
+	PW_POPULATED,
+};
+
+/* What the kernel's cgroup files do not count. A spell runs from when a cgroup is populated. */
+struct pw_account {
+	u64 serial;
+	u64 population;
+	u64 spells;
+	u64 spell_began_ns;
+	u64 interrupted_ns;
+	struct pw_traffic received, sent;
+	u64 ipc_objects;
+	u64 ipc_size[PW_NR_IPC_KINDS]; /* semaphores, queues and bytes */
+	u64 abandoned_sockets;
+
+	struct pw_cpu_limit limits[PW_NR_CPU_RESOURCES];
+	u64 halted[PW_NR_CPU_RESOURCES];
+	u64 used_ns;	      /* in this spell; signed, since an interrupt is taken off when it ends */
+	u64 spent;	      /* used_ns has been seen past its limit */
+	u64 long_runs;	      /* grows while any thread is past the limit on run time */
+	u64 long_run_ns;      /* the latest such run */
+	u64 first_cpu;	      /* one more than the id of a CPU that is running it */
+	u64 crowded_until_ns; /* several CPUs have run it lately */
+	u64 rung;	      /* the bell has been rung since the agent last answered */
+};
+
+struct pw_census {
+	u64 threads;
+	u64 descriptors;
+	u64 sockets;
+	u64 timers;
+};
+
+/* A System V object, and the account that made it. */
+struct pw_ipc_object {
+	u64 cgroup_id;
+	u64 serial;
+	u64 size;
+	u32 namespace_inode;
+	u32 kind;
+	u32 id;
+	u32 padding;
+};
+
+enum pw_errand_kind {
+	/* cgroup_id. An account that is open stays as it is. */
+	PW_OPEN,
+	/* cgroup_id -> account */
+	PW_READ,
+	/* The same, and lets its bell ring again. */
+	PW_ANSWER,
+	/* cgroup_id, account.limits, account.used_ns (the least that the spell has used) */
+	PW_LIMIT,
+	/* cgroup_id, member_id (it or a cgroup below) -> census */
+	PW_CENSUS,
+	/* cgroup_id, whose sockets the sweeper is to destroy */
+	PW_AIM,
+	/* -> time_ns, in interrupts on all CPUs */
+	PW_READ_INTERRUPTS,
+};
+
+struct pw_errand {
+	u64 kind;
+	u64 cgroup_id;
+	u64 member_id;
+	u64 time_ns;
+	struct pw_account account;
+	struct pw_census census;
+};
+
+/* What the sweeper writes for each socket that it finds. */
+enum pw_sweep {
+	PW_DESTROYED,
+	PW_STILL_HELD,
 };

@@ -128,6 +128,8 @@ void BPF_STRUCT_OPS(pw_dispatch, s32 id, struct task_struct *previous)
 	}
 	if (keep)
 		begin_turn(cpu, now_ns);
+	if (keep && previous && cpu->current.task->meter)
+		meter_plan(cpu, previous->nvcsw, now_ns);
 	cpu->due_ns = plan_end(cpu, now_ns);
 	unlock(&cpu->lock);
 
@@ -141,7 +143,7 @@ void BPF_STRUCT_OPS(pw_running, struct task_struct *p)
 {
 	cpu_t *cpu = cpu_at(scx_bpf_task_cpu(p));
 	task_t *task = cpu->next.task;
-	bool planned = task && task->address == (u64)p;
+	bool planned = task && task->address == (u64)p, unplanned;
 	/* The kernel's count of its time starts at about the moment it was chosen. */
 	u64 now_ns = planned ? cpu->next.at_ns : bpf_ktime_get_ns();
 
@@ -165,10 +167,13 @@ void BPF_STRUCT_OPS(pw_running, struct task_struct *p)
 	cpu->settled_at_ns = now_ns;
 	if (planned)
 		begin_turn(cpu, now_ns);
-	if (cpu->current.task == task)
-		cpu->due_ns = task->stale ? now_ns : plan_end(cpu, now_ns);
-	else
+	unplanned = cpu->current.task != task;
+	if (unplanned)
 		begin_unplanned_turn(cpu, task, now_ns);
+	if (task->meter)
+		meter_plan(cpu, p->nvcsw, now_ns);
+	if (!unplanned)
+		cpu->due_ns = task->stale ? now_ns : plan_end(cpu, now_ns);
 	unlock(&cpu->lock);
 
 	timer_follow_plan(cpu, now_ns);
@@ -184,6 +189,8 @@ void BPF_STRUCT_OPS(pw_stopping, struct task_struct *p, bool runnable)
 		return;
 	lock(&cpu->lock);
 	settle(cpu, p->se.sum_exec_runtime, !runnable);
+	if (task->meter)
+		meter_leave(cpu, task);
 	cpu->running = false;
 	if (runnable) {
 		cpu->current.task = NULL;
@@ -416,6 +423,8 @@ s32 BPF_STRUCT_OPS_SLEEPABLE(pw_init)
 	host->groups.size = sizeof(struct pw_group) + nr_cpus * sizeof(struct pw_share);
 	host->paths.size = sizeof(struct pw_path);
 	host->seats.size = sizeof(struct pw_seat);
+	host->halted.algorithm = PW_HARD;
+	host->halted.references = 1;
 
 	online = scx_bpf_get_online_cpumask();
 	bpf_for(id, 0, nr_cpus) {

@@ -37,15 +37,17 @@ SUBPROG u64 path_hold_on(u64 cgroup_id)
 }
 
 /* The deepest path above @p, held, if it is reserved. This needs no cpu controller. */
-static inline path_t *path_hold_above(struct task_struct *p)
+static inline path_t *path_hold_above(struct task_struct *p, u64 *cgroup_id)
 {
 	struct kernfs_node *directory = BPF_CORE_READ(p, cgroups, dfl_cgrp, kn);
 
 	for (; directory && can_loop; directory = BPF_CORE_READ(directory, __parent)) {
-		u64 found = path_hold_on(BPF_CORE_READ(directory, id));
+		u64 id = BPF_CORE_READ(directory, id), found = path_hold_on(id);
 
-		if (found != 1)
+		if (found != 1) {
+			*cgroup_id = id;
 			return (path_t *)found;
+		}
 	}
 	return NULL;
 }

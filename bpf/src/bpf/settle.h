@@ -3,6 +3,7 @@
 #pragma once
 
 #include "fair.h"
+#include "meter.h"
 #include "reclaimed.h"
 
 /* A guaranteed turn may put a floor path one budget ahead, and this much for the tick's coarseness. */
@@ -12,6 +13,7 @@ static inline void charge_server(seat_t *seat, u64 ran_ns)
 {
 	path_t *path = seat->path;
 	u64 within_ns = earlier(ran_ns, later(seat->server.left_ns, 0));
+	bool had_budget = seat->server.ready;
 
 	edf_charge(&seat->cpu->edf, &seat->server, ran_ns);
 	if (!path)
@@ -19,6 +21,9 @@ static inline void charge_server(seat_t *seat, u64 ran_ns)
 	__sync_fetch_and_add(&path->counters.guaranteed_ns, within_ns);
 	if (ran_ns > within_ns)
 		__sync_fetch_and_add(&path->counters.overrun_ns, ran_ns - within_ns);
+	if (had_budget && !seat->server.ready && path->algorithm == PW_HARD)
+		__sync_fetch_and_add(&path->counters.throttled_ns,
+				     later(seat->server.deadline_ns - seat->cpu->settled_at_ns, 0));
 }
 
 /* Time that a task outside the fair tier was given to survive, to die or to leave the kernel. */
@@ -66,6 +71,8 @@ SUBPROG int settle(cpu_t *cpu __arg_arena, u64 runtime_ns, bool leaves)
 	if (task->hurried)
 		task->hurried_ns += ran_ns;
 
+	if (task->meter)
+		meter_charge(cpu, ran_ns);
 	if (seat)
 		charge_server(seat, ran_ns);
 	if (cpu->current.tier == TIER_RECLAIMED && path_reclaims(path))

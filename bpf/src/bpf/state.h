@@ -14,7 +14,7 @@
  */
 #pragma once
 
-#include "intf.h"
+#include "account.h"
 #include "rules/reclaim.h"
 
 #define MASK_WORDS (PW_MAX_CPUS / 64)
@@ -40,7 +40,6 @@ typedef struct pw_grant __arena grant_t;
 typedef struct pw_cpu __arena cpu_t;
 typedef u32 __arena lock_t;
 
-#define CACHE_LINE __attribute__((aligned(64)))
 #define holder_of(pointer, type, member) ((type __arena *)((u64)(pointer) - __builtin_offsetof(type, member)))
 
 /* A task or a cgroup, competing by weight with its siblings. The key is its virtual time. */
@@ -147,6 +146,7 @@ struct pw_task {
 	u64 unqueued_ns; /* run since it last stood in its path's queue */
 	u64 waits_since_ns;
 	u64 hurried_ns; /* run in a hurry since its last proper turn */
+	u64 meter;	/* the cgroup id of its path, if that has a CPU limit */
 	u64 address;
 	s32 pid;
 	u32 state;
@@ -162,6 +162,10 @@ struct pw_task {
 	bool stranded;
 	bool found_idle_cpu;
 	u64 mask[MASK_WORDS];
+	/* Kept only while it has a meter. */
+	u64 run_ns;	    /* since it last blocked */
+	u64 blocks;	    /* how often it had blocked, when that run began */
+	u64 interrupted_ns; /* its CPU's time in interrupts, when it was last charged */
 } CACHE_LINE;
 
 enum pw_tier {
@@ -233,6 +237,7 @@ struct pw_host {
 	u32 registry_lock CACHE_LINE;
 	u32 reclaim_lock CACHE_LINE;
 	struct pw_reclaim reclaim;
+	struct pw_path halted; /* see meter.h */
 	struct pw_cpu cpus[];
 };
 
@@ -257,15 +262,6 @@ struct {
 	__type(key, int);
 	__type(value, u64);
 } tasks SEC(".maps");
-
-#define BY_CGROUP_ID(name, value_type, entries)       \
-	struct {                                      \
-		__uint(type, BPF_MAP_TYPE_HASH);      \
-		__uint(map_flags, BPF_F_NO_PREALLOC); \
-		__uint(max_entries, entries);         \
-		__type(key, u64);                     \
-		__type(value, value_type);            \
-	} name SEC(".maps")
 
 #define MAX_CGROUPS 131072
 

@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -23,18 +23,12 @@ fn state(agent: &Agent) -> (Value, String, Option<String>) {
     (json!([paths.collect::<Vec<_>>(), agent.status()["cpus"]]), disk, scheduler())
 }
 
-fn run_shell(settings: &str, script: &str) -> Command {
-    let mut command = Command::new("pathctl");
-    command.arg("run").args(settings.split_whitespace()).args(["--", "bash", "-c", script]);
-    command
-}
-
 #[test]
 fn run_gives_a_forking_threaded_program_its_cpu_beside_any_load() {
     let _lab = Lab::start();
     let agent = Agent::start();
     let _hogs = Cgroup::make("hogs").with("cpu.weight", "10000").spin(8);
-    let _job = Process::spawn(&mut run_shell(
+    let _job = Process::spawn(&mut job(
         "--name job cpu.reserve=2ms/10ms",
         "(load spin 3 & load fork & wait) >/dev/null",
     ));
@@ -51,7 +45,7 @@ fn run_gives_a_forking_threaded_program_its_cpu_beside_any_load() {
 fn run_keeps_the_terminal_signals_and_exit_status() {
     let _lab = Lab::start();
     let _agent = Agent::start();
-    assert_eq!(Outcome::of(&mut run_shell("cpu.reserve=0.5", "exit 42")).status, Some(42));
+    assert_eq!(Outcome::of(&mut job("cpu.reserve=0.5", "exit 42")).status, Some(42));
 
     let in_foreground =
         "test -t 0 && test -t 1 && read -a stat </proc/self/stat && test ${stat[4]} = ${stat[7]}";
@@ -60,12 +54,12 @@ fn run_keeps_the_terminal_signals_and_exit_status() {
     Outcome::of(on_terminal.env("CHECK", in_foreground)).succeeded();
 
     let mut trapping =
-        Process::spawn(&mut run_shell("", "trap 'exit 7' TERM; touch /run/trapping; sleep 1000 & wait"));
+        Process::spawn(&mut job("", "trap 'exit 7' TERM; touch /run/trapping; sleep 1000 & wait"));
     wait_until("the trap is set", ms(10_000), || Path::new("/run/trapping").exists());
     trapping.signal(Signal::TERM);
     assert_eq!(trapping.wait().code(), Some(7));
 
-    let mut piped = Process::spawn(&mut run_shell("", "kill -PIPE $$; exit 0"));
+    let mut piped = Process::spawn(&mut job("", "kill -PIPE $$; exit 0"));
     assert_eq!(piped.wait().signal(), Some(libc::SIGPIPE));
 }
 
@@ -89,7 +83,7 @@ fn a_job_ends_with_its_command_and_leaves_nothing() {
     let agent = Agent::start();
     // Each needs the bandwidth and the name of the one before.
     for _ in 0..3 {
-        Outcome::of(&mut run_shell("--name job cpu.reserve=0.9", "setsid sleep 1000 >/dev/null 2>&1 &"))
+        Outcome::of(&mut job("--name job cpu.reserve=0.9", "setsid sleep 1000 >/dev/null 2>&1 &"))
             .succeeded();
     }
     wait_until("all of it has gone", ms(5000), || {
@@ -138,7 +132,11 @@ fn bad_requests_name_their_cause_and_change_nothing() {
         ("set web cpu.reserve=2/10ms", 2, "has no unit"),
         ("set web cpu.reserve=0.1 cpu.algoritm=hard", 2, "did you mean cpu.algorithm?"),
         ("set web bogus=", 2, "unknown key"),
-        ("create db limit.memory.max=1G", 2, "not built yet"),
+        ("create db net.listen=tcp/80", 2, "not built yet"),
+        ("create db limit.sockets.max=9 limit.sockets.action=deny", 2, "deny cannot work on sockets"),
+        ("set web limit.cpu_time.max=1s", 2, "say what happens at the limit"),
+        ("set web owner=shop", 1, "owner \"shop\", which would not exist"),
+        ("kill db", 1, "there is no path \"db\""),
         ("create db cgroup=/web/../etc", 2, "is not a cgroup"),
         ("create db cgroup=/web/cpu.stat", 2, "names a file"),
         ("create db cgroup=/web", 1, "it belongs to path \"web\""),
@@ -178,14 +176,23 @@ fn an_unprivileged_caller_can_read_and_change_nothing() {
     let agent = Agent::start();
     agent.path("db", "");
     let before = state(&agent);
-    let nobody = |line: &str| {
-        Outcome::of(Command::new("/usr/local/bin/pathctl").args(line.split(' ')).uid(65534).gid(65534))
-    };
-    for line in ["create x", "set web cpu.reserve=0.1", "release db", "reload", "off", "on"] {
+    let nobody = |line: &str| pathctl_as(65534, line);
+    for line in [
+        "create x",
+        "set web cpu.reserve=0.1",
+        "release db",
+        "kill db",
+        "destroy web",
+        "owner create x",
+        "owner kill root",
+        "reload",
+        "off",
+        "on",
+    ] {
         nobody(line).failed(1, "only root");
     }
     nobody("run -- true").failed(125, "only root");
-    ["list", "show web", "status", "check /etc/pathwarden"]
+    ["list", "show web", "status", "events", "owner list", "check /etc/pathwarden"]
         .into_iter()
         .for_each(|line| drop(nobody(line).succeeded()));
     assert_eq!(state(&agent), before);

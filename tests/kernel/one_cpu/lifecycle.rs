@@ -109,7 +109,7 @@ fn another_builds_scheduler_is_replaced_and_the_counters_go_on() {
     let _load = cgroup.spin(1);
     std::thread::sleep(ms(1000));
     let (before, attached) = (agent.metrics().sum("cpu_guaranteed_seconds_total"), attachments());
-    assert!(before > 0.19, "{}", agent.show("web")["cpu"]);
+    assert!(before > 0.19, "{}", agent.show("web"));
     assert!(agent.end(Signal::USR1).success());
     // Builds know their own pins by the folder's name alone.
     shell("cd /sys/fs/bpf/pathwarden; mv * an-older-build");

@@ -3,9 +3,12 @@ use std::net::TcpStream;
 
 #[test]
 fn promtool_accepts_the_metrics_whatever_a_cgroup_is_called() {
-    let _lab = Lab::start();
+    let lab = Lab::with_all_controllers();
+    lab.configure("a.toml", "[owner.shop]\nquota.cpu = 1\n[template.cgi]\nowner = \"shop\"");
     let agent = Agent::start();
+    pathctl("run --template cgi -- true").succeeded();
     agent.hard("web", "0.2");
+    pathctl("kill web").succeeded();
     agent.path("counted", "");
     pathctl("create absent cgroup=/absent cpu.reserve=0.1").succeeded();
     Cgroup::make("a\"} 1 \\x2d{b").with("cpu.max", "10000");
@@ -14,13 +17,17 @@ fn promtool_accepts_the_metrics_whatever_a_cgroup_is_called() {
     assert!(metrics.head.contains("content-type: text/plain; version=0.0.4"), "{}", metrics.head);
     assert_eq!(metrics.sum(r#"cgroup_throttled_periods_total{cgroup="/a\"} 1 \\x2d{b"}"#), 0.0);
     assert_eq!(metrics.sum("scheduler_attached"), 1.0);
-    assert!(!metrics.text.contains("usage_seconds_total{path=\"absent\"}"), "an unknown figure is shown");
+    assert!(!metrics.text.contains("usage_seconds_total{path=\"absent\""), "an unknown figure is shown");
     std::fs::write("/run/metrics", &metrics.text).unwrap();
     shell("$PROMTOOL check metrics </run/metrics");
 
     let manual = include_str!("../../../docs/metrics.md");
     let mut names = metrics.text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
-    assert_eq!(names.find(|name| !manual.contains(&format!("`{name}`"))), None, "the manual lacks a metric");
+    // An owner has each figure that a path has.
+    let is_listed = |name: &str| {
+        [name, &name.replace("_owner_", "_")].iter().any(|name| manual.contains(&format!("`{name}`")))
+    };
+    assert_eq!(names.find(|name| !is_listed(name)), None, "the manual lacks a metric");
 }
 
 #[test]

@@ -2,9 +2,15 @@
 
 mod algorithms;
 mod commands;
+mod endings;
+mod examples;
 mod host_rules;
+mod ledger;
 mod lifecycle;
+mod limits;
 mod metrics;
+mod owners;
 mod settings;
+mod stress;
 mod supply;
 mod throttled;

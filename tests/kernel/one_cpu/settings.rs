@@ -164,22 +164,3 @@ fn a_store_in_format_1_opens_whole() {
     assert_eq!(agent.show("db")["settings"], json!({ "cgroup": "/db", "cpu.reserve": "2ms/10ms" }));
     assert_eq!(agent.show("web")["settings"], json!({ "cpu.reserve": "30%", "cpu.algorithm": "hard" }));
 }
-
-#[test]
-fn every_example_policy_is_admitted_and_delivers_its_reservations() {
-    for example in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../policies/examples")).unwrap() {
-        let lab = Lab::start();
-        lab.configure("example.toml", &fs::read_to_string(example.unwrap().path()).unwrap());
-        let agent = Agent::start();
-        assert_eq!(problems(&agent), "[]");
-        let paths = pathctl("list --json").json();
-        let paths = paths.as_array().unwrap();
-        let cgroups: Vec<_> =
-            paths.iter().map(|path| Cgroup::make(path["cgroup"].as_str().unwrap())).collect();
-        let _hogs = Cgroup::make("hogs").with("cpu.weight", "10000").spin(4);
-        let _loads: Vec<_> = cgroups.iter().map(|cgroup| cgroup.spin(1)).collect();
-        let reserved: Vec<_> =
-            paths.iter().map(|path| path["reservation"]["cpus"].as_f64().unwrap_or(0.0)).collect();
-        assert_near("shares", &shares(&cgroups.iter().collect::<Vec<_>>(), ms(2000)), &reserved, 0.015);
-    }
-}

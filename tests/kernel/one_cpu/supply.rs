@@ -93,7 +93,7 @@ fn a_task_belongs_to_the_deepest_path_above_it() {
     let _loads = [own.spin(1), inner.spin(1), free.spin(1)];
     assert_near("shares", &shares(&[&own, &inner, &free], ms(1000)), &[0.1, 0.3, 0.6], 0.01);
 
-    let counted = agent.show("outer")["cpu"]["usage_seconds"].as_f64().unwrap();
+    let counted = agent.usage("outer", "cpu_usage_seconds");
     assert_near("the outer path's own time", &[counted], &[own.usage().as_secs_f64()], 0.01);
 }
 

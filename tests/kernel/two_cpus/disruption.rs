@@ -7,7 +7,7 @@ use std::time::Duration;
 const SPAN: Duration = ms(2000);
 
 fn owed(agent: &Agent, path: &str, cause: &str) -> f64 {
-    agent.show(path)["cpu"]["shortfall_seconds"][cause].as_f64().unwrap()
+    agent.show(path)["shortfall_seconds"][cause].as_f64().unwrap()
 }
 
 #[test]
@@ -93,12 +93,7 @@ fn a_pinned_realtime_hog_is_named_in_the_shortfall_and_the_host_recovers() {
     let after = read();
     let [lost, had] = [after.0 - before.0, after.1 - before.1].map(|time| time / (after.2 - before.2));
     assert!(had < 0.1, "the hog left it {had}");
-    assert_near(
-        &format!("what it had and is owed, in {}", agent.show("path")["cpu"]),
-        &[had + lost],
-        &[0.5],
-        0.05,
-    );
+    assert_near(&format!("what it had and is owed, in {}", agent.show("path")), &[had + lost], &[0.5], 0.05);
     assert!(pathctl("show path").succeeded().contains("last to \"glutton\""));
     assert!(pathctl("doctor").stdout.contains("real-time thread \"glutton\""));
 

@@ -117,3 +117,21 @@ fn a_task_that_was_stopped_in_the_kernel_follows_its_server() {
     assert_eq!(agent.server_cpus("writer"), [1]);
     assert_near("share", &shares(&[&writer], SPAN), &[0.4], 0.03);
 }
+
+#[test]
+fn a_cpu_limit_is_shared_by_threads_on_every_cpu() {
+    let _lab = Lab::start();
+    let agent = Agent::start();
+    let cgroup = agent.path("web", &limit("cpu_time", "400ms", "kill"));
+    let mut load = cgroup.prepare("spin 4");
+    agent.0.signal(rustix::process::Signal::STOP);
+    load.begin(now());
+    std::thread::sleep(ms(1500));
+    agent.0.signal(rustix::process::Signal::CONT);
+    assert_near(
+        "stopped at",
+        &[agent.await_event("web", "kill")["measured"].as_f64().unwrap()],
+        &[0.4],
+        0.03,
+    );
+}

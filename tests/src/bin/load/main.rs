@@ -2,6 +2,8 @@
 //! standard input, and prints any measurements as JSON.
 
 mod busy;
+mod holding;
+mod network;
 mod periodic;
 mod system;
 
@@ -45,6 +47,16 @@ enum Load {
     },
     /// Pass a byte to a child and back, and report the mean round trip
     Pipe { rounds: u32 },
+    /// Take some of a resource, print another byte, and sleep
+    Hold { what: holding::Resource, amount: usize },
+    /// Fetch nginx's page on a new connection each time, with a pause after every few
+    Browse,
+    /// Send datagrams to itself without end, each of which is a softirq
+    Chatter,
+    /// Flood the control socket and the metrics port, and hold silent and slow connections to both
+    Pester,
+    /// Connect to the agent and exit, leaving a child to ask for a job, and report the reply
+    Bequeath,
     /// Run a job every period, and report each one's response time
     Periodic(periodic::Options),
 }
@@ -52,6 +64,7 @@ enum Load {
 fn main() {
     let Arguments { deadline, load } = Arguments::parse();
     system::settle_in();
+    let bequest = matches!(load, Load::Bequeath).then(network::bequeath);
     println!();
     std::io::stdout().flush().unwrap();
     let line = std::io::stdin().lines().next().and_then(Result::ok);
@@ -70,6 +83,11 @@ fn main() {
         Load::Relay { children } => serde_json::json!(busy::relay(children)),
         Load::Fork => busy::in_threads(1, busy::fork_and_wait),
         Load::Bomb => busy::in_threads(1, busy::multiply),
+        Load::Hold { what, amount } => holding::hold(what, amount),
+        Load::Browse => busy::in_threads(1, network::browse),
+        Load::Chatter => network::chatter(),
+        Load::Pester => network::pester(),
+        Load::Bequeath => network::ask_for_a_job(bequest.unwrap()),
         Load::Dodge => busy::dodge(),
         Load::Scribble { file } => busy::scribble(&file),
     };

@@ -23,6 +23,9 @@ pub struct Options {
     /// Hand the jobs to workers in turn
     #[arg(long)]
     via: Option<Workers>,
+    /// Send 10,000 bytes over TCP in each job
+    #[arg(long, conflicts_with = "via")]
+    stream: bool,
 }
 
 fn job(amount: Duration, release: Duration) -> Duration {
@@ -53,10 +56,14 @@ fn receive(pipe: &mut PipeReader) -> Duration {
 }
 
 pub fn run(options: &Options, start: Duration) -> Vec<Duration> {
-    let &Options { work, period, jobs, via } = options;
+    let &Options { work, period, jobs, via, stream } = options;
     let releases = (0..jobs).map(|job| start + period * job).inspect(|&release| sleep_until(release));
     let Some(workers) = via else {
-        return releases.map(|release| job(work, release)).collect();
+        let mut send = stream.then(crate::network::stream);
+        return releases
+            .inspect(|_| send.iter_mut().for_each(|send| send()))
+            .map(|release| job(work, release))
+            .collect();
     };
 
     let (mut responses, response) = std::io::pipe().unwrap();

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 /// Takes page faults now, and asks for timers as exact as SCHED_DEADLINE's.
 pub fn settle_in() {
-    rustix::mm::mlockall(rustix::mm::MlockAllFlags::CURRENT).unwrap();
+    let locked = rustix::mm::mlockall(rustix::mm::MlockAllFlags::CURRENT);
+    // Only root's loads are timed, and another user may not lock this much.
+    assert!(locked.is_ok() || !rustix::process::geteuid().is_root());
     rustix::thread::set_current_timer_slack(1.try_into().ok()).unwrap();
 }
 

@@ -1,0 +1,96 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* Time in interrupts, by CPU, and by the path that each landed on. */
+#pragma once
+
+#include "lookup.h"
+
+static inline struct pw_interrupts *interrupts_here(void)
+{
+	u32 id = bpf_get_smp_processor_id();
+
+	return bpf_map_lookup_elem(&interrupts, &id);
+}
+
+/* The clock that stands still in interrupts, so that one nested in another counts once. */
+static inline u64 uninterrupted_clock(struct pw_interrupts *here)
+{
+	return bpf_ktime_get_ns() - here->total_ns;
+}
+
+static inline int interrupt_begins(enum pw_interrupt kind)
+{
+	struct pw_interrupts *here = interrupts_here();
+
+	if (here)
+		here->opened_ns[kind] = uninterrupted_clock(here);
+	return 0;
+}
+
+static inline int interrupt_ends(enum pw_interrupt kind)
+{
+	struct pw_interrupts *here = interrupts_here();
+	struct pw_account *account;
+	u64 span_ns, id;
+
+	/* The hooks can be attached in the middle of one. */
+	if (!here || !here->opened_ns[kind])
+		return 0;
+	span_ns = later(uninterrupted_clock(here) - here->opened_ns[kind], 0);
+	here->opened_ns[kind] = 0;
+	__sync_fetch_and_add(&here->total_ns, span_ns);
+	account = tasks_pay_for_interrupts() ? current_account(&id) : NULL;
+	if (account)
+		__sync_fetch_and_add(&account->interrupted_ns, span_ns);
+	return 0;
+}
+
+SEC("tp_btf/softirq_entry")
+int softirq_begins(void *context)
+{
+	return interrupt_begins(IN_SOFTIRQ);
+}
+
+SEC("tp_btf/softirq_exit")
+int softirq_ends(void *context)
+{
+	return interrupt_ends(IN_SOFTIRQ);
+}
+
+SEC("tp_btf/irq_handler_entry")
+int handler_begins(void *context)
+{
+	return interrupt_begins(IN_HANDLER);
+}
+
+SEC("tp_btf/irq_handler_exit")
+int handler_ends(void *context)
+{
+	return interrupt_ends(IN_HANDLER);
+}
+
+/* These two add timers and IPIs. They delay every wake-up, so only a CPU limit has them attached. */
+SEC("fentry/irq_enter_rcu")
+int hardirq_begins(void *context)
+{
+	return interrupt_begins(IN_HARDIRQ);
+}
+
+SEC("fentry/irq_exit_rcu")
+int hardirq_ends(void *context)
+{
+	return interrupt_ends(IN_HARDIRQ);
+}
+
+static inline u64 interrupts_in_all(void)
+{
+	u64 total_ns = 0;
+	u32 id;
+
+	bpf_for(id, 0, PW_MAX_CPUS) {
+		u32 key = id;
+		struct pw_interrupts *counted = bpf_map_lookup_elem(&interrupts, &key);
+
+		total_ns += counted ? counted->total_ns : 0;
+	}
+	return total_ns;
+}
