@@ -1,6 +1,6 @@
 //! Whether the accounting hooks are attached. They are while there is a path or a template.
 
-use crate::{attachment, now};
+use crate::now;
 use anyhow::{Context, Result};
 use pathwarden_api::host;
 use pathwarden_bpf::{Accounts, Bell};
@@ -10,6 +10,15 @@ use std::time::Duration;
 
 /// So that a series of lone jobs does not load the hooks for each.
 const LINGER: Duration = Duration::from_secs(30);
+const BPF_FS_MAGIC: u32 = 0xcafe_4a11;
+
+fn mount_bpf_fs() -> Result<()> {
+    if rustix::fs::statfs(host::BPF_FS)?.f_type as u32 != BPF_FS_MAGIC {
+        rustix::mount::mount("bpf", host::BPF_FS, "bpf", rustix::mount::MountFlags::NOSUID, c"mode=700")
+            .with_context(|| format!("cannot mount {}", host::BPF_FS))?;
+    }
+    Ok(())
+}
 
 pub struct Hooks {
     pub accounts: Arc<Accounts>,
@@ -55,8 +64,7 @@ impl Accounting {
 
     pub fn attach(&mut self) -> Result<&Hooks> {
         let pins = Path::new(host::ACCOUNT_PINS);
-        let hooks =
-            attachment::load(|| pathwarden_bpf::attach_accounts(pins, || Ok(host::detach_accounts()?)))
+        let hooks = mount_bpf_fs().and_then(|()| pathwarden_bpf::attach_accounts(pins, || Ok(host::detach_accounts()?)))
                 .and_then(|()| Hooks::open())
                 .context("the kernel would not take the accounting hooks");
         self.failure = hooks.as_ref().err().map(|error| format!("limits are not in force: {error:#}"));

@@ -5,11 +5,9 @@ use anyhow::{Context, Result, bail};
 use pathwarden_api::host::{self, OffSwitch};
 use pathwarden_api::{SchedulerState, SchedulerView};
 use pathwarden_bpf::{Events, Scheduler};
-use rustix::process::{getpriority_process, setpriority_process};
 use std::path::Path;
 use std::time::Duration;
 
-const BPF_FS_MAGIC: u32 = 0xcafe_4a11;
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 /// An ejection after this long in force starts the back-off afresh.
@@ -41,19 +39,6 @@ pub struct Attachment {
     failure: Option<String>,
     ejections: u64,
     last_ejection: Option<String>,
-}
-
-/// Verifying takes much CPU time, and no system server protects the agent until it is done.
-pub fn load(work: impl FnOnce() -> Result<()>) -> Result<()> {
-    if rustix::fs::statfs(host::BPF_FS)?.f_type as u32 != BPF_FS_MAGIC {
-        rustix::mount::mount("bpf", host::BPF_FS, "bpf", rustix::mount::MountFlags::NOSUID, c"mode=700")
-            .with_context(|| format!("cannot mount {}", host::BPF_FS))?;
-    }
-    let usual = getpriority_process(None).unwrap_or(0);
-    let _ = setpriority_process(None, -20);
-    let outcome = work();
-    let _ = setpriority_process(None, usual);
-    outcome
 }
 
 impl Attachment {
@@ -91,12 +76,8 @@ impl Attachment {
     pub fn attach(&mut self) -> Result<&Live> {
         self.check()?;
         // Another build's scheduler stays in force until ours has passed the verifier.
-        load(|| {
-            pathwarden_bpf::attach(Path::new(host::PINS), Path::new(host::ACCOUNT_PINS), || {
-                Ok(host::detach()?)
-            })
-        })
-        .context("the kernel would not take the scheduler; the agent's log has its reasons")?;
+        pathwarden_bpf::attach(Path::new(host::PINS), Path::new(host::ACCOUNT_PINS), || Ok(host::detach()?))
+            .context("the kernel would not take the scheduler; the agent's log has its reasons")?;
         let live = Live::open()?;
         tracing::info!("scheduler attached");
         (self.retry_at, self.failure) = (None, None);

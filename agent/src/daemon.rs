@@ -30,7 +30,31 @@ pub fn run(options: &Options) -> Result<()> {
         .name("connections".into())
         .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
     let _entered = connections.enter();
+    if let Err(error) = go_first() {
+        tracing::warn!("a busy host can delay actions: cannot raise the agent's priority: {error}");
+    }
     serve(options)
+}
+
+/// While the scheduler is not attached, no system server protects the loop. This has the stock
+/// scheduler run it promptly, and passes to none of the threads or commands that it starts.
+fn go_first() -> std::io::Result<()> {
+    let attributes = libc::sched_attr {
+        size: size_of::<libc::sched_attr>() as u32,
+        sched_policy: libc::SCHED_OTHER as u32,
+        sched_flags: libc::SCHED_FLAG_RESET_ON_FORK as u64,
+        sched_nice: -20,
+        sched_priority: 0,
+        // Its slice. A task with a shorter one preempts when it wakes.
+        sched_runtime: 100_000,
+        sched_deadline: 0,
+        sched_period: 0,
+    };
+    // SAFETY: the structure is whole, and the kernel only reads it.
+    match unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) } {
+        0 => Ok(()),
+        _ => Err(std::io::Error::last_os_error()),
+    }
 }
 
 fn be_the_only_agent() -> Result<File> {

@@ -32,6 +32,7 @@ fn install_programs() {
     for name in ["pathwarden", "pathctl", "load"] {
         fs::copy(built.join(name), Path::new(PROGRAMS).join(name)).unwrap();
     }
+    fs::copy(concat!(env!("OUT_DIR"), "/cgi"), Path::new(PROGRAMS).join("cgi")).unwrap();
     crate::shell("pathwarden --version; pathctl --version; load --help");
     // On an ejection, the kernel describes the waiting tasks here.
     crate::shell(&format!("mountpoint -q {TRACING} || mount -t tracefs none {TRACING}"));

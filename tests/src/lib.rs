@@ -14,7 +14,7 @@ pub use agent::{Agent, Metrics, Outcome, as_user, job, limit, pathctl, pathctl_a
 pub use cgroup::{Cgroup, shares};
 pub use fifo::Fifo;
 pub use lab::{Lab, busy_time, scheduler};
-pub use process::Process;
+pub use process::{Process, be_realtime};
 
 use std::time::Duration;
 

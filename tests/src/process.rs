@@ -76,3 +76,12 @@ impl Drop for Process {
         let _ = self.0.wait();
     }
 }
+
+/// For the calling thread alone; those it starts are ordinary.
+pub fn be_realtime(realtime: bool) {
+    let policy = if realtime { libc::SCHED_FIFO } else { libc::SCHED_OTHER };
+    let parameters = libc::sched_param { sched_priority: realtime.into() };
+    // SAFETY: the kernel only reads the structure.
+    let failed = unsafe { libc::sched_setscheduler(0, policy | libc::SCHED_RESET_ON_FORK, &parameters) };
+    assert_eq!(failed, 0, "SCHED_FIFO: {}", std::io::Error::last_os_error());
+}

@@ -19,6 +19,8 @@ use tokio::sync::oneshot;
 
 /// How long the loop waits for killed processes before a thread takes that over.
 const QUICK_DEATH: Duration = Duration::from_millis(200);
+/// The kernel charges memory in batches of this, and its figures show no less.
+const UNCOUNTED_BYTES: u64 = 256 << 10;
 const EXIT: &str = "exit";
 
 /// What is to be done to a path, and why.
@@ -253,7 +255,10 @@ impl Warden {
         if tenure.account.is_some() && !is_empty && !victim.has_successor() {
             return;
         }
-        let has_files = || cgroups::figure(&victim.cgroup, "memory.stat", "file") > Some(0);
+        let has_files = || {
+            cgroups::number(&victim.cgroup, "memory.current") > Some(UNCOUNTED_BYTES)
+                && cgroups::figure(&victim.cgroup, "memory.stat", "file") > Some(0)
+        };
         let ending = &cleanup.ending;
         match ending.destructors.is_empty()
             && cleanup.action == Some(Action::Kill)

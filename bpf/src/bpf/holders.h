@@ -3,7 +3,8 @@
  * A task that is throttled in the middle of a system call or fault may hold any kernel lock, and
  * whoever needs that lock would wait as long as it does. So one that has been left in the kernel
  * for KERNEL_PATIENCE_NS is hurried until it is about to return to user space, where it holds none.
- * That happens at most once between two proper turns, and the time is charged as debt.
+ * The time is charged as debt. A task cannot start another system call without a proper turn or a
+ * rescue, so that is as often as it can be hurried.
  */
 #pragma once
 
@@ -30,6 +31,22 @@ struct {
 
 /* A task on its way to user space has at most this many frames, the scheduler's own aside. */
 #define RETURN_FRAMES 3
+
+/* A task that wakes from a wait for a lock has been handed it, and the next in line wait for it. */
+static inline void holder_wakes(task_t *task)
+{
+	if (task->slept_in_kernel)
+		task->hurried_ns = 0;
+}
+
+/* Even a rescue can end with the task inside a system call that it has just begun. */
+static inline void holder_begins_turn(task_t *task)
+{
+	if (task->hurried)
+		return;
+	task->holding = false;
+	task->hurried_ns = 0;
+}
 
 /* From ops.enqueue: notes that a task may be in the kernel. Looking can wait, as most run soon. */
 static inline void holder_suspect(task_t *task, bool woke)

@@ -68,6 +68,8 @@ void BPF_STRUCT_OPS(pw_enqueue, struct task_struct *p, u64 flags)
 	task_come_to(task, cpu);
 
 	lock(&cpu->lock);
+	if (woke)
+		holder_wakes(task);
 	task_refresh(task, p);
 	holder_suspect(task, woke);
 	fair_join(cpu, task, now_ns);

@@ -5,7 +5,7 @@
 #include "settle.h"
 #include "waiting.h"
 
-/* A task is hurried out of the kernel for no longer than this. */
+/* A task is hurried out of the kernel for no longer than this at a stretch. */
 #define MAX_HURRY_NS (20 * MSEC)
 
 #define SIGKILL 9

@@ -212,8 +212,14 @@ fn time_in_interrupts_is_not_held_against_a_path() {
     let _lab = Lab::start();
     let agent = Agent::start();
     let cgroup = agent.path("web", &limit("cpu_time", "100ms", "kill"));
-    cgroup.run("chatter").wait();
-    let (used, interrupted) = (cgroup.usage().as_secs_f64(), agent.usage("web", "cpu_interrupted_seconds"));
+    let mut load = cgroup.prepare("chatter");
+    // Its exit would add to the cgroup's count.
+    agent.0.signal(Signal::STOP);
+    load.begin(now());
+    std::thread::sleep(ms(300));
+    let used = cgroup.usage().as_secs_f64();
+    agent.0.signal(Signal::CONT);
+    let interrupted = agent.usage("web", "cpu_interrupted_seconds");
     assert!(interrupted > 0.015, "{interrupted}");
     assert_near("its own time", &[used - interrupted], &[0.1], 0.001);
 }

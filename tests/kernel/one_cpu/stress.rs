@@ -5,14 +5,8 @@ use std::os::unix::process::ExitStatusExt;
 
 const CGI: &str = "[template.cgi]\nlimit.cpu_time = { max = \"2ms\", action = \"kill\" }";
 
-fn request(script: &str) -> Process {
-    let mut command = std::process::Command::new("pathctl");
-    Process::spawn(
-        command
-            .args(["run", "--template", "cgi", "--", "/bin/sh", "-c", script])
-            .env_clear()
-            .env("PATH", "/usr/local/bin"),
-    )
+fn request(runs_away: bool) -> Process {
+    Process::of(&format!("pathctl run --template cgi -- /usr/local/bin/cgi {}", if runs_away { "away" } else { "" }))
 }
 
 /// The attack on Escort's web server, in section 4.4 of its paper.
@@ -22,8 +16,6 @@ fn runaway_scripts_all_die_and_disturb_neither_honest_ones_nor_a_reserved_stream
     lab.configure("cgi.toml", CGI);
     let agent = Agent::start();
     let streams = [agent.path("stream", "cpu.reserve=3500us/10ms"), agent.path("control", "")];
-    // The first brings the shell into memory.
-    shell("/bin/sh -c :");
     let _hogs = ["hogs", "more"].map(|name| Cgroup::make(name).spin(4));
     let seconds = soaking(2, 10);
 
@@ -37,8 +29,8 @@ fn runaway_scripts_all_die_and_disturb_neither_honest_ones_nor_a_reserved_stream
         let (mut runaways, mut honest) = (Vec::new(), Vec::new());
         for tick in 0..50 * seconds {
             std::thread::sleep((start + ms(20) * tick).saturating_sub(now()));
-            runaways.extend((tick % (50 / rate) == 0).then(|| request("while :; do :; done")));
-            honest.extend((tick % 5 == 0).then(|| request("echo done >/dev/null")));
+            runaways.extend((tick % (50 / rate) == 0).then(|| request(true)));
+            honest.extend((tick % 5 == 0).then(|| request(false)));
         }
         assert!(runaways.iter_mut().all(|runaway| runaway.wait().signal() == Some(libc::SIGKILL)));
         assert!(honest.iter_mut().all(|request| request.wait().success()));
@@ -64,10 +56,9 @@ fn thousands_of_short_lived_paths_leave_nothing_behind() {
     let lab = Lab::start();
     lab.configure("cgi.toml", &format!("{CGI}\ncpu.reserve = \"1ms/2ms\"\nlimit.memory.max = \"16M\""));
     let agent = Agent::start();
-    shell("/bin/sh -c :");
     let run = |count: u32| {
         (0..count).for_each(|number| {
-            _ = request(if number % 10 == 0 { "while :; do :; done" } else { ":" }).wait()
+            _ = request(number % 10 == 0).wait()
         });
         std::thread::sleep(ms(1500));
     };

@@ -1,29 +1,26 @@
 //! Each command, on a host with few paths and on one with the most there can be.
 
-use crate::publish;
+use crate::{publish, timed};
 use pathwarden_tests::*;
 use rustix::process::Signal;
 use std::time::Duration;
 
 const ROUNDS: usize = 5;
-const COMMANDS: [&str; 10] = [
+const COMMANDS: [&str; 13] = [
     "--version",
     "create new cpu.reserve=0.1",
     "set new cpu.reserve=0.2",
     "show new",
+    "kill new",
     "release new",
     "run cpu.reserve=0.1 -- true",
     "status",
     "list",
+    "owner list",
+    "events",
     "check /etc/pathwarden",
     "reload",
 ];
-
-fn timed<T>(work: impl FnOnce() -> T) -> Duration {
-    let started = now();
-    work();
-    now() - started
-}
 
 /// The median time of each command, then of a scrape, then the time of one restart.
 fn times_with(count: usize) -> Vec<Duration> {

@@ -2,15 +2,16 @@
 //! for being slow.
 
 mod agent;
+mod containment;
 mod latency;
 mod peers;
 mod switching;
 mod throughput;
 
-use pathwarden_tests::{shell, table};
+use pathwarden_tests::{now, shell, table};
 use std::time::Duration;
 
-const BENCHMARKS: [(&str, fn()); 7] = [
+const BENCHMARKS: [(&str, fn()); 9] = [
     ("mix", latency::tenant_mix),
     ("overrun", latency::overrun),
     ("wake-up", latency::wake_up),
@@ -18,6 +19,8 @@ const BENCHMARKS: [(&str, fn()); 7] = [
     ("paths", switching::many_paths),
     ("throughput", throughput::run),
     ("agent", agent::run),
+    ("runaway", containment::runaway),
+    ("template", containment::template),
 ];
 
 fn main() {
@@ -26,8 +29,10 @@ fn main() {
         panic!("no benchmark is called {unknown:?}; there are {:?}", BENCHMARKS.map(|known| known.0));
     }
     println!("## Linux {}", shell("uname -r").trim());
+    let has_systemd = std::path::Path::new("/run/systemd/system").exists();
     for (name, run) in BENCHMARKS {
-        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+        // Only this one has a peer that needs systemd, which would disturb the rest.
+        if (name == "template") == has_systemd && (wanted.is_empty() || wanted.iter().any(|wanted| wanted == name)) {
             run();
         }
     }
@@ -35,6 +40,12 @@ fn main() {
 
 fn micros(time: Duration) -> String {
     format!("{:.1} µs", time.as_secs_f64() * 1e6)
+}
+
+fn timed<T>(work: impl FnOnce() -> T) -> Duration {
+    let started = now();
+    work();
+    now() - started
 }
 
 fn publish(title: &str, heading: &[&str], rows: Vec<Vec<String>>) {

@@ -1,8 +1,8 @@
 //! Workloads that want all the CPU they can get.
 
-use crate::system::{be_realtime, cpu_time, fork, sleep_until};
+use crate::system::{cpu_time, fork, sleep_until};
 use pathwarden_tests::supply::Run;
-use pathwarden_tests::{ms, now, us};
+use pathwarden_tests::{be_realtime, ms, now, us};
 use rustix::time::ClockId;
 use std::io::{Read, Write};
 use std::os::unix::fs::FileExt;

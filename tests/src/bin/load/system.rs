@@ -45,12 +45,3 @@ pub fn use_sched_deadline(Reservation { budget, period, .. }: Reservation) {
     let failed = unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) };
     assert_eq!(failed, 0, "SCHED_DEADLINE: {}", std::io::Error::last_os_error());
 }
-
-/// For the calling thread alone; those it starts are ordinary.
-pub fn be_realtime(realtime: bool) {
-    let policy = if realtime { libc::SCHED_FIFO } else { libc::SCHED_OTHER };
-    let parameters = libc::sched_param { sched_priority: realtime.into() };
-    // SAFETY: the kernel only reads the structure.
-    let failed = unsafe { libc::sched_setscheduler(0, policy | libc::SCHED_RESET_ON_FORK, &parameters) };
-    assert_eq!(failed, 0, "SCHED_FIFO: {}", std::io::Error::last_os_error());
-}
