@@ -11,6 +11,7 @@ fn main() {
 
     println!("cargo:rerun-if-changed=src/cgi.c");
     let cgi = std::path::Path::new(&std::env::var("OUT_DIR").unwrap()).join("cgi");
-    let built = std::process::Command::new("cc").args(["-O2", "-static", "src/cgi.c", "-o"]).arg(cgi).status();
+    let built =
+        std::process::Command::new("cc").args(["-O2", "-static", "src/cgi.c", "-o"]).arg(cgi).status();
     assert!(built.is_ok_and(|status| status.success()), "cannot compile src/cgi.c");
 }

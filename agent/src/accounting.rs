@@ -64,9 +64,10 @@ impl Accounting {
 
     pub fn attach(&mut self) -> Result<&Hooks> {
         let pins = Path::new(host::ACCOUNT_PINS);
-        let hooks = mount_bpf_fs().and_then(|()| pathwarden_bpf::attach_accounts(pins, || Ok(host::detach_accounts()?)))
-                .and_then(|()| Hooks::open())
-                .context("the kernel would not take the accounting hooks");
+        let hooks = mount_bpf_fs()
+            .and_then(|()| pathwarden_bpf::attach_accounts(pins, || Ok(host::detach_accounts()?)))
+            .and_then(|()| Hooks::open())
+            .context("the kernel would not take the accounting hooks");
         self.failure = hooks.as_ref().err().map(|error| format!("limits are not in force: {error:#}"));
         self.failure.iter().for_each(|failure| tracing::error!("{failure}"));
         Ok(self.hooks.insert(hooks?))

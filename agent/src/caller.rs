@@ -120,8 +120,7 @@ impl Caller {
             };
             let label = fs::read_to_string(format!("/proc/{pid}/attr/current")).unwrap_or_default();
             let is_confined = !["", "kernel\0"].contains(&label.as_str()) && !label.contains("unconfined");
-            let is_apart =
-                ["root", "ns/mnt", "ns/net", "ns/pid", "ns/ipc", "ns/user"].iter().any(|part| differs(&part));
+            let is_apart = ["root", "ns/mnt", "ns/net", "ns/pid", "ns/ipc", "ns/user"].iter().any(differs);
             Some(is_apart || is_confined || status.seccomp > Some(0) || status.nonewprivs > Some(0))
         })
     }

@@ -32,6 +32,13 @@ struct {
 /* A task on its way to user space has at most this many frames, the scheduler's own aside. */
 #define RETURN_FRAMES 3
 
+/*
+ * A task that was hurried would spend its rescue on another system call, and a crowd of such tasks
+ * would queue on every lock that a fork takes. So its next rescues are over as they begin, which is
+ * enough for the watchdog. Not all are: it was stopped in a tasks-trace RCU read section.
+ */
+#define EMPTY_RESCUES 7
+
 /* A task that wakes from a wait for a lock has been handed it, and the next in line wait for it. */
 static inline void holder_wakes(task_t *task)
 {
@@ -40,19 +47,25 @@ static inline void holder_wakes(task_t *task)
 }
 
 /* Even a rescue can end with the task inside a system call that it has just begun. */
-static inline void holder_begins_turn(task_t *task)
+static inline void holder_begins_turn(task_t *task, grant_t *turn)
 {
 	if (task->hurried)
 		return;
+	if (task->empty_rescues && turn->until_ns == turn->at_ns) {
+		task->empty_rescues--;
+		return;
+	}
 	task->holding = false;
-	task->hurried_ns = 0;
+	task->hurried_ns = task->empty_rescues = 0;
 }
 
 /* From ops.enqueue: notes that a task may be in the kernel. Looking can wait, as most run soon. */
-static inline void holder_suspect(task_t *task, bool woke)
+static inline void holder_suspect(cpu_t *cpu, task_t *task, bool woke, u64 now_ns)
 {
 	task->in_kernel = (!woke || task->slept_in_kernel) && !task->system && !task->hurried &&
 			  task->hurried_ns < MAX_HURRY_NS && task_can_be_throttled(task);
+	task->handed_over = task->in_kernel && woke &&
+			    (!task_is_fair(task) || !cap_allowance(task->group, cpu, 0, now_ns));
 }
 
 static int holder_returned(struct bpf_map *map, void *key, void *value)
@@ -60,9 +73,11 @@ static int holder_returned(struct bpf_map *map, void *key, void *value)
 	task_t *task = (task_t *)*(u64 *)key;
 
 	use_arena();
+	if (!task->hurried)
+		return 0;
 	task->hurried_ns = MAX_HURRY_NS;
-	if (task->hurried)
-		IRQS_OFF(task_poke(task));
+	task->empty_rescues = EMPTY_RESCUES;
+	IRQS_OFF(task_poke(task));
 	return 0;
 }
 
@@ -89,7 +104,7 @@ static inline void holder_examine(task_t *task, struct task_struct *p, u64 now_n
 {
 	u64 frames[RETURN_FRAMES + 1];
 
-	if (!task->in_kernel || now_ns < task->waits_since_ns + KERNEL_PATIENCE_NS)
+	if (!task->in_kernel || now_ns < task->waits_since_ns + kernel_patience(task))
 		return;
 	task->in_kernel = false;
 	task->holding = bpf_get_task_stack(p, frames, sizeof(frames), 0) == sizeof(frames);

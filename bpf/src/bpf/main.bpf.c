@@ -71,7 +71,7 @@ void BPF_STRUCT_OPS(pw_enqueue, struct task_struct *p, u64 flags)
 	if (woke)
 		holder_wakes(task);
 	task_refresh(task, p);
-	holder_suspect(task, woke);
+	holder_suspect(cpu, task, woke, now_ns);
 	fair_join(cpu, task, now_ns);
 	if (woke && wake_directly(cpu, task, now_ns)) {
 		unlock(&cpu->lock);

@@ -11,6 +11,8 @@
 #define STARVED_NS (8 * SEC_NS)
 /* How long a throttled task may sit on whatever it held when it was preempted in the kernel. */
 #define KERNEL_PATIENCE_NS (10 * MSEC)
+/* The same, for one that has been woken while throttled. A whole queue may each be waiting this long. */
+#define HANDOVER_PATIENCE_NS (100 * USEC)
 /* A little more than the 50 ms a second that the kernel keeps for us beside real-time tasks. */
 #define SHELTER_NS (60 * MSEC)
 
@@ -24,10 +26,15 @@ static inline tree_t *waiting_tree(cpu_t *cpu, task_t *task)
 	return task->system ? &cpu->waiting_system : &cpu->waiting;
 }
 
+static inline u64 kernel_patience(task_t *task)
+{
+	return task->handed_over ? HANDOVER_PATIENCE_NS : KERNEL_PATIENCE_NS;
+}
+
 /* The wait goes on through changes of affinity or cgroup, as the watchdog's does. */
 static inline void waiting_add(cpu_t *cpu, task_t *task, u64 now_ns)
 {
-	u64 patience_ns = task->in_kernel ? KERNEL_PATIENCE_NS : STARVED_NS;
+	u64 patience_ns = task->in_kernel ? kernel_patience(task) : STARVED_NS;
 
 	if (!task->waits_since_ns)
 		task->waits_since_ns = now_ns;
@@ -61,6 +68,11 @@ static inline task_t *waiting_starved(cpu_t *cpu, u64 now_ns)
 	return task && now_ns >= task->waits_since_ns + STARVED_NS ? task : NULL;
 }
 
+static inline u64 rescue_length(task_t *task)
+{
+	return task->empty_rescues && !task->hurried ? 0 : MIN_SLICE_NS;
+}
+
 /* Starved tasks go ahead of the fair tier, for the shortest turn. The CPU is locked. */
 static inline bool rescue_pick(cpu_t *cpu, u64 now_ns)
 {
@@ -68,7 +80,7 @@ static inline bool rescue_pick(cpu_t *cpu, u64 now_ns)
 
 	if (!task)
 		return false;
-	grant(cpu, task, TIER_RESCUE, NULL, MIN_SLICE_NS, now_ns);
+	grant(cpu, task, TIER_RESCUE, NULL, rescue_length(task), now_ns);
 	claim(cpu);
 	return true;
 }

@@ -42,13 +42,15 @@ static inline bool in_interrupt_handler(void)
 
 /*
  * A task that wakes another often has more to hand over, or is about to sleep. It keeps the CPU
- * until it has had a short turn. Returns whether that turn is still to end.
+ * until it has had a short turn, unless @woken was waiting for a lock, which others may be queueing
+ * for. Returns whether that turn is still to end.
  */
-static inline bool finish_turn_first(cpu_t *cpu, u64 now_ns)
+static inline bool finish_turn_first(cpu_t *cpu, task_t *woken, u64 now_ns)
 {
 	u64 until_ns = cpu->started_ns + FAIR_TURN_NS;
 
-	if (now_ns >= until_ns || cpu->current.task->fair.idle || in_interrupt_handler())
+	if (now_ns >= until_ns || cpu->current.task->fair.idle || woken->slept_in_kernel ||
+	    in_interrupt_handler())
 		return false;
 	cpu->current.until_ns = earlier(cpu->current.until_ns, until_ns);
 	cpu->due_ns = earlier(cpu->due_ns, until_ns);
@@ -64,7 +66,7 @@ static inline bool fair_may_start(cpu_t *cpu, task_t *task, u64 now_ns)
 		return false;
 	if (cpu->running && !runs_tier(cpu, TIER_RECLAIMED) &&
 	    (!runs_tier(cpu, TIER_FAIR) || !fair_preempts(cpu, task, now_ns) ||
-	     finish_turn_first(cpu, now_ns)))
+	     finish_turn_first(cpu, task, now_ns)))
 		return false;
 	return fair_allowance(cpu, task, now_ns);
 }

@@ -135,6 +135,9 @@ impl Holdings {
     }
 }
 
+/// Each quota and what counts against it, by who has it.
+type Standings = BTreeMap<(String, Allowance), (u64, u64)>;
+
 /// The owners, and the quotas of their classes.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Tenancy {
@@ -168,8 +171,7 @@ impl Tenancy {
         }
     }
 
-    /// Each quota, and what counts against it.
-    fn standings(&self, holdings: &Holdings) -> Result<BTreeMap<(String, Allowance), (u64, u64)>, Invalid> {
+    fn standings(&self, holdings: &Holdings) -> Result<Standings, Invalid> {
         let mut standings = BTreeMap::new();
         for (name, owner) in &self.owners {
             let holding = holdings.of(name);

@@ -153,7 +153,9 @@ fn paths_idle_and_interrupts_account_for_nearly_all_the_time_of_a_busy_nginx() {
             .map(|row| metrics.sum(&format!("host_cpu_seconds_total{{use=\"{row}\"}}")));
         (rows, now())
     };
-    let (before, (), after) = (read(), std::thread::sleep(ms(5000)), read());
+    // The server has read its files, and the kernel has finished loading the hooks.
+    std::thread::sleep(ms(1000));
+    let (before, (), after) = (read(), std::thread::sleep(ms(10_000)), read());
     let [paths, idle, interrupts, unclaimed] =
         [0, 1, 2, 3].map(|row| (after.0[row] - before.0[row]) / (after.1 - before.1).as_secs_f64());
     println!("paths {paths:.4}, idle {idle:.4}, interrupts {interrupts:.4}, unclaimed {unclaimed:.4}");

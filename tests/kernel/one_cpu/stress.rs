@@ -6,7 +6,10 @@ use std::os::unix::process::ExitStatusExt;
 const CGI: &str = "[template.cgi]\nlimit.cpu_time = { max = \"2ms\", action = \"kill\" }";
 
 fn request(runs_away: bool) -> Process {
-    Process::of(&format!("pathctl run --template cgi -- /usr/local/bin/cgi {}", if runs_away { "away" } else { "" }))
+    Process::of(&format!(
+        "pathctl run --template cgi -- /usr/local/bin/cgi {}",
+        if runs_away { "away" } else { "" }
+    ))
 }
 
 /// The attack on Escort's web server, in section 4.4 of its paper.
@@ -57,9 +60,7 @@ fn thousands_of_short_lived_paths_leave_nothing_behind() {
     lab.configure("cgi.toml", &format!("{CGI}\ncpu.reserve = \"1ms/2ms\"\nlimit.memory.max = \"16M\""));
     let agent = Agent::start();
     let run = |count: u32| {
-        (0..count).for_each(|number| {
-            _ = request(number % 10 == 0).wait()
-        });
+        (0..count).for_each(|number| _ = request(number % 10 == 0).wait());
         std::thread::sleep(ms(1500));
     };
     let holdings = || {

@@ -85,7 +85,11 @@ pub fn runaway() {
         ("from the limit until the cgroup is gone", ours),
         ("a bare cgroup.kill, wait and rmdir", bare),
     ];
-    publish("Stopping a runaway", &["", "time"], rows.map(|(label, time)| vec![label.to_owned(), micros(time)]).into());
+    publish(
+        "Stopping a runaway",
+        &["", "time"],
+        rows.map(|(label, time)| vec![label.to_owned(), micros(time)]).into(),
+    );
     at_most("CPU time over the limit", worst.div_duration_f64(LIMIT), 1.025);
     at_most("limit to gone, over a bare kill", ours.div_duration_f64(bare), 3.0);
 }
@@ -94,7 +98,11 @@ pub fn template() {
     let lab = Lab::without_controllers();
     lab.configure("cgi.toml", CGI);
     let agent = Agent::start();
-    let commands = ["/usr/local/bin/cgi", "pathctl run --template cgi -- /usr/local/bin/cgi", "systemd-run --scope --quiet /usr/local/bin/cgi"];
+    let commands = [
+        "/usr/local/bin/cgi",
+        "pathctl run --template cgi -- /usr/local/bin/cgi",
+        "systemd-run --scope --quiet /usr/local/bin/cgi",
+    ];
     let mut rows = Vec::new();
     for (label, pause) in [("one after another", ms(0)), ("100 ms apart", ms(100))] {
         let [bare, ours, peer] = commands.map(|line| {
@@ -105,8 +113,15 @@ pub fn template() {
         });
         rows.push((label, [bare, ours - bare, peer - bare]));
     }
-    let cells = rows.iter().map(|(label, times)| [label.to_string()].into_iter().chain(times.map(micros)).collect());
-    publish("A path for each request", &["requests", "the script alone", "`pathctl run --template` adds", "`systemd-run --scope` adds"], cells.collect());
-    rows.iter().for_each(|(label, [_, ours, peer])| at_most(&format!("over systemd-run, {label}"), ours.div_duration_f64(*peer), 0.2));
+    let cells =
+        rows.iter().map(|(label, times)| [label.to_string()].into_iter().chain(times.map(micros)).collect());
+    publish(
+        "A path for each request",
+        &["requests", "the script alone", "`pathctl run --template` adds", "`systemd-run --scope` adds"],
+        cells.collect(),
+    );
+    rows.iter().for_each(|(label, [_, ours, peer])| {
+        at_most(&format!("over systemd-run, {label}"), ours.div_duration_f64(*peer), 0.2)
+    });
     agent.end(rustix::process::Signal::TERM);
 }

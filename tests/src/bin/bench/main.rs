@@ -32,7 +32,9 @@ fn main() {
     let has_systemd = std::path::Path::new("/run/systemd/system").exists();
     for (name, run) in BENCHMARKS {
         // Only this one has a peer that needs systemd, which would disturb the rest.
-        if (name == "template") == has_systemd && (wanted.is_empty() || wanted.iter().any(|wanted| wanted == name)) {
+        if (name == "template") == has_systemd
+            && (wanted.is_empty() || wanted.iter().any(|wanted| wanted == name))
+        {
             run();
         }
     }

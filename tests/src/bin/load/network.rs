@@ -57,7 +57,7 @@ pub fn ask_for_a_job(mut connection: UnixStream) -> serde_json::Value {
 pub fn pester() -> ! {
     let metrics = || TcpStream::connect("127.0.0.1:19741").unwrap();
     let _silent: Vec<_> = (0..8).map(|_| (control(), metrics())).collect();
-    for method in ["List", "Status", "Owners", "Events", "Reload"].repeat(4) {
+    for method in ["List", "Status", "Owners", "Events", "Kill"].repeat(4) {
         let (mut asking, call) =
             (control(), format!("{{\"method\":\"io.pathwarden.{method}\"}}\0").repeat(50));
         let mut replies = asking.try_clone().unwrap();
