@@ -80,11 +80,14 @@ impl Conduct {
         let count = (account.serial, account.spells);
         if !self.continues(cgroup, account) {
             let is_news = populated || (account.spells > 0 && self.rest_at(account, 0).is_none());
+            // An agent can die before it has saved anything of a new path. All of that is its first spell's.
+            let is_first = account.spells == 1 && self.spell.is_none() && self.rest.is_none();
+            let unsure = totals.iter().map(|(&measure, &total)| (measure, if is_first { 0 } else { total }));
             self.spell = is_news.then(|| Spell {
                 cgroup,
                 count,
                 began: if account.spells > 0 { account.spell_began } else { now() },
-                base: self.rest_at(account, 1).unwrap_or(totals).clone(),
+                base: self.rest_at(account, 1).cloned().unwrap_or_else(|| unsure.collect()),
                 is_over: false,
                 is_settled: false,
                 breaches: BTreeMap::new(),

@@ -36,8 +36,8 @@ pub fn run(options: &Options) -> Result<()> {
     serve(options)
 }
 
-/// While the scheduler is not attached, no system server protects the loop. This has the stock
-/// scheduler run it promptly, and passes to none of the threads or commands that it starts.
+/// Has the loop run promptly, ahead of threads that clients keep busy, and whichever scheduler is
+/// attached. This passes to none of the threads or commands that it starts.
 fn go_first() -> std::io::Result<()> {
     let attributes = libc::sched_attr {
         size: size_of::<libc::sched_attr>() as u32,

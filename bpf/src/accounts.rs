@@ -14,7 +14,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 use std::{fs, io};
 
-pub use intf::{pw_census as Census, pw_traffic as Traffic};
+pub use intf::{pw_census as Census, pw_host_time as HostTime, pw_traffic as Traffic};
 
 /// What has been counted for a path's cgroup. A spell runs from when that was last populated.
 #[derive(Debug, Clone, Copy)]
@@ -165,10 +165,8 @@ impl Accounts {
         Some(call(&self.errand, errand).ok()?.census)
     }
 
-    /// Time in interrupts on all CPUs, and a number that differs whenever that has started again.
-    pub fn interrupts(&self) -> Option<(u64, Duration)> {
-        let time = Duration::from_nanos(self.send(intf::pw_errand_kind_PW_READ_INTERRUPTS, 0).ok()?.time_ns);
-        Some((self.accounts.info().ok()?.info.id.into(), time))
+    pub fn host_time(&self) -> Option<HostTime> {
+        Some(self.send(intf::pw_errand_kind_PW_READ_HOST, 0).ok()?.host)
     }
 
     /// Whether timers and IPIs are timed too, which delays every wake-up a little.

@@ -9,7 +9,7 @@ mod events;
 mod load;
 mod plumbing;
 
-pub use accounts::{Account, Accounts, Bell, Census, CpuLimit, IpcKind, IpcObject, Swept, Traffic};
+pub use accounts::{Account, Accounts, Bell, Census, CpuLimit, HostTime, IpcKind, IpcObject, Swept, Traffic};
 pub use commands::{Counters, Installed, InstalledServer, Scheduler, ServerId, Throttling};
 pub use events::{Event, Events};
 pub use load::{attach, attach_accounts};

@@ -1,52 +1,69 @@
-//! Where all of the host's CPU time went.
+//! Where all of the host's CPU time went, while the hooks were attached.
 
 use super::Figures;
-use super::feed::{Feed, add};
+use super::feed::add;
 use crate::now;
 use crate::reading::nanoseconds;
-use pathwarden_api::{HostUse, Measure};
+use pathwarden_api::HostUse;
+use pathwarden_api::Measure::{CpuCleanupSeconds, CpuInterruptedSeconds, CpuUsageSeconds};
+use pathwarden_bpf::HostTime;
 use procfs::CurrentSI;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct HostTime {
-    rows: BTreeMap<HostUse, u64>,
-    /// Of all paths there have been.
-    claimed: Figures,
-    kernel: Feed<HostUse>,
-    hooks: Feed<HostUse>,
-    whole: u64,
-    /// When the CPUs were last counted, and how many there were.
-    counted: Option<(Duration, u32)>,
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+struct Sample {
+    at: u64,
+    cpus: u64,
+    busy: u64,
+    interrupts: u64,
+    steal: u64,
 }
 
-impl HostTime {
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct HostAccount {
+    rows: BTreeMap<HostUse, u64>,
+    /// By all the paths there have been.
+    claimed: Figures,
+    whole: u64,
+    busy: i64,
+    last: Option<Sample>,
+}
+
+impl HostAccount {
     pub(super) fn claim(&mut self, growth: &Figures) {
         add(&mut self.claimed, growth);
     }
 
-    /// `interrupts` is their time by the hooks, and which attachment of those it is from.
-    pub fn observe(&mut self, interrupts: Option<(u64, Duration)>) {
-        let Ok(kernel) = procfs::KernelStats::current() else { return };
-        let (total, at) = (&kernel.total, now());
-        let idle = total.idle_duration() + total.iowait_duration().unwrap_or_default();
-        let times = [(HostUse::Idle, idle), (HostUse::Steal, total.steal_duration().unwrap_or_default())];
-        let mut growth =
-            self.kernel.observe((0, 0), times.map(|(row, time)| (row, nanoseconds(time))).into());
-        if let Some((serial, time)) = interrupts {
-            growth.extend(self.hooks.observe((serial, 0), [(HostUse::Interrupts, nanoseconds(time))].into()));
-        }
-        let Some((before, cpus)) = self.counted.replace((at, kernel.cpu_time.len() as u32)) else { return };
-        self.whole += nanoseconds(at.saturating_sub(before) * cpus);
-        add(&mut self.rows, &growth);
+    /// The figures are not all read at one instant, and a row must never fall.
+    fn raise(&mut self, row: HostUse, time: u64) {
+        self.rows.entry(row).and_modify(|old| *old = time.max(*old)).or_insert(time);
+    }
 
-        let [used, interrupted, cleanup] =
-            [Measure::CpuUsageSeconds, Measure::CpuInterruptedSeconds, Measure::CpuCleanupSeconds]
-                .map(|measure| self.claimed.get(&measure).copied().unwrap_or(0));
-        let paths = self.rows.entry(HostUse::Paths).or_default();
-        *paths = (used + cleanup).saturating_sub(interrupted).max(*paths);
+    /// `None` while the hooks are not attached.
+    pub fn observe(&mut self, time: Option<HostTime>) {
+        let sample = time.zip(procfs::KernelStats::current().ok()).map(|(time, kernel)| Sample {
+            at: nanoseconds(now()),
+            cpus: kernel.cpu_time.len() as u64,
+            busy: time.busy_ns,
+            interrupts: time.interrupts_ns,
+            steal: nanoseconds(kernel.total.steal_duration().unwrap_or_default()),
+        });
+        let Some((old, new)) = std::mem::replace(&mut self.last, sample).zip(sample) else { return };
+        self.whole += new.at.saturating_sub(old.at) * old.cpus;
+        self.busy += new.busy.wrapping_sub(old.busy).cast_signed();
+        let growth = [
+            (HostUse::Interrupts, new.interrupts.saturating_sub(old.interrupts)),
+            (HostUse::Steal, new.steal.saturating_sub(old.steal)),
+        ];
+        add(&mut self.rows, &growth.into());
+
+        let [used, cleanup, interrupted] = [CpuUsageSeconds, CpuCleanupSeconds, CpuInterruptedSeconds]
+            .map(|measure| self.claimed.get(&measure).copied().unwrap_or(0));
+        self.raise(HostUse::Paths, (used + cleanup).saturating_sub(interrupted));
+        if new.busy > 0 {
+            self.raise(HostUse::Idle, self.whole.saturating_sub_signed(self.busy));
+        }
         let rest = self.whole.saturating_sub(self.rows.values().sum());
         *self.rows.entry(HostUse::Unclaimed).or_default() += rest;
     }

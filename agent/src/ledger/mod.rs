@@ -8,7 +8,7 @@ pub use account::{Account, NESTING_LEVELS};
 pub use feed::add;
 
 use crate::{now, store};
-use host::HostTime;
+use host::HostAccount;
 use pathwarden_api::{ActionCount, Cause, Event, Measure, Usage};
 use pathwarden_policies::{OwnerName, PathName};
 use serde::{Deserialize, Serialize};
@@ -78,7 +78,7 @@ pub struct Books {
     pub paths: BTreeMap<PathName, Arc<Account>>,
     pub owners: BTreeMap<OwnerName, Sums>,
     pub templates: BTreeMap<PathName, BTreeMap<OwnerName, Sums>>,
-    pub host: HostTime,
+    pub host: HostAccount,
     pub events: VecDeque<Arc<Event>>,
 }
 

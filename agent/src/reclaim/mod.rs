@@ -1,5 +1,5 @@
-//! The slow steps of ending a path. Each ending has a thread, which runs in the fair tier and so
-//! takes nobody's guaranteed time.
+//! The slow steps of ending a path. Each ending has a thread, which belongs to no path and so
+//! takes no path's guaranteed time.
 
 mod commands;
 mod remnants;

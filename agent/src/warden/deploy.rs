@@ -124,6 +124,7 @@ impl Warden {
         self.sample_all();
         self.sample_host();
         self.accounting.detach();
+        self.sample_host();
         for name in self.tenures.keys().cloned().collect::<Vec<_>>() {
             self.charge(&name, |account| (account.conduct, account.levels) = Default::default());
         }

@@ -29,6 +29,10 @@ pub(super) fn check_keys(keys: &Keys) -> Result<(), Failure> {
 }
 
 impl Warden {
+    pub(super) fn is_job(&self, name: &PathName) -> bool {
+        self.records.get(name).is_some_and(|record| matches!(record.kind, Kind::Job(_)))
+    }
+
     fn is_free(&self, name: &PathName) -> bool {
         let is_taken_under = |owner| self.orphans.contains_key(&self.home.cgroup_of(owner).child_for(name));
         let root = OwnerName::default();
@@ -150,13 +154,8 @@ impl Warden {
         self.look(name, Look::Totals);
         self.act();
         let Some(path) = self.paths.get(name).filter(|_| self.reap_of(name).is_none()) else { return };
-        let has_leftovers = cgroups::is_populated(&path.cgroup);
-        if has_leftovers
-            && self
-                .paths_under(&path.cgroup)
-                .iter()
-                .any(|inner| inner != name && self.paths[inner].settings().protect)
-        {
+        let has_leftovers = !cgroups::processes(&path.cgroup).is_empty();
+        if has_leftovers && self.shield(&path.cgroup).is_some() {
             return drop(self.put_record(name, None, Mode::Strict));
         }
         if !path.settings().ending.destructors.is_empty() && self.tenures.contains_key(name) {

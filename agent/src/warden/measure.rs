@@ -55,6 +55,10 @@ impl Warden {
             if let Some(Err(error)) = self.accounting.accounts().map(|accounts| accounts.open_account(id)) {
                 tracing::error!(path = %name, "cannot open an account: {error}");
             }
+            // So may whatever it was spared for.
+            self.charge(name, |books| {
+                books.conduct.spell.iter_mut().for_each(|spell| spell.is_settled &= spell.is_over)
+            });
         }
     }
 
@@ -101,8 +105,8 @@ impl Warden {
     }
 
     pub(super) fn sample_host(&mut self) {
-        let interrupts = self.accounting.accounts().and_then(|accounts| accounts.interrupts());
-        self.ledger.edit().host.observe(interrupts);
+        let time = self.accounting.accounts().and_then(|accounts| accounts.host_time());
+        self.ledger.edit().host.observe(time);
     }
 
     pub fn enter_reading(&mut self, name: &PathName, reading: Option<Reading>) {

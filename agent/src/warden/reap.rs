@@ -10,7 +10,7 @@ use crate::ledger::{Figures, Payer};
 use crate::reading::nanoseconds;
 use crate::reclaim::{Cleanup, Namespaces, Outcome, Victim, Workshop};
 use crate::{cgroups, conduct, effort, now};
-use pathwarden_api::{Event, Measure, Origin, Reclaimed, systemd};
+use pathwarden_api::{Event, Measure, Reclaimed, systemd};
 use pathwarden_policies::PathName;
 use pathwarden_policies::limits::{Action, Breach, Resource};
 use std::collections::{BTreeMap, BTreeSet};
@@ -331,6 +331,8 @@ impl Warden {
         outcome.count(Reclaimed::MemoryBytes, memory.unwrap_or(0).saturating_sub(left) as f64);
         if self.tenures.get(&event.path).is_some_and(|tenure| tenure.reap == Some(number)) {
             self.clear_away(&event.path, &victim, &mut outcome);
+        } else if self.is_job(&event.path) && !self.jobs.contains_key(&event.path) {
+            self.end_job(&event.path);
         }
 
         let cost =
@@ -354,7 +356,7 @@ impl Warden {
             self.settle(name);
         }
         let path = &self.paths[name];
-        let (is_job, reservation) = (path.definition.origin == Origin::Run, path.reservation());
+        let (is_job, reservation) = (self.is_job(name), path.reservation());
         let may_go = path.is_own() && !is_succeeded && self.paths_under(&path.cgroup).len() == 1;
         let is_removed =
             may_go && outcome.note("remove its cgroup", cgroups::remove(&victim.cgroup)).is_some();

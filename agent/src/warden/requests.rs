@@ -104,9 +104,7 @@ impl Warden {
     /// A job's settings may be all that holds a user, so only root redefines one.
     fn check_redefinition(&self, caller: &Caller, name: &PathName) -> Result<(), Failure> {
         self.check_path(caller, name)?;
-        match self.records.get(name).is_some_and(|record| matches!(record.kind, Kind::Job(_)))
-            || self.paths.get(name).is_some_and(|path| path.settings().protect)
-        {
+        match self.is_job(name) || self.paths.get(name).is_some_and(|path| path.settings().protect) {
             true => require_root(caller, "change or release a job or a protected path"),
             false => Ok(()),
         }

@@ -28,6 +28,7 @@ enum pw_interrupt {
 
 struct pw_interrupts {
 	u64 total_ns;
+	u64 on_idle_ns;
 	u64 opened_ns[NR_INTERRUPT_KINDS]; /* the clock less total_ns at entry, or zero */
 } CACHE_LINE;
 

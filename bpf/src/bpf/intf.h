@@ -191,15 +191,21 @@ enum pw_errand_kind {
 	PW_CENSUS,
 	/* cgroup_id, whose sockets the sweeper is to destroy */
 	PW_AIM,
-	/* -> time_ns, in interrupts on all CPUs */
-	PW_READ_INTERRUPTS,
+	/* -> host */
+	PW_READ_HOST,
+};
+
+/* On all CPUs. */
+struct pw_host_time {
+	u64 interrupts_ns;
+	u64 busy_ns; /* zero on a kernel without CONFIG_SCHEDSTATS */
 };
 
 struct pw_errand {
 	u64 kind;
 	u64 cgroup_id;
 	u64 member_id;
-	u64 time_ns;
+	struct pw_host_time host;
 	struct pw_account account;
 	struct pw_census census;
 };

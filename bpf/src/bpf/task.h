@@ -86,17 +86,14 @@ static inline bool task_is_marooned(task_t *task)
 	return marooned;
 }
 
-/*
- * Kernel threads and the agent belong to no path, so that none can throttle them. Of the agent,
- * only the loop has the system server: its other threads work for clients, who may be flooding it.
- */
+/* Kernel threads and the agent belong to no path, so that none can throttle them. */
 SUBPROG int task_find_path(task_t *task __arg_arena, struct task_struct *p __arg_trusted)
 {
 	u64 cgroup_id = 0;
 
 	__sync_lock_test_and_set(&task->stale, 0);
-	task->system = p->flags & PF_KTHREAD || p->pid == agent_tgid;
-	task_rebind(task, task->system || p->tgid == agent_tgid ? NULL : path_hold_above(p, &cgroup_id));
+	task->system = p->flags & PF_KTHREAD || p->tgid == agent_tgid;
+	task_rebind(task, task->system ? NULL : path_hold_above(p, &cgroup_id));
 	if (meter_bind(task, p->tgid == 1 ? 0 : cgroup_id)) {
 		__sync_fetch_and_add(&host->halted.references, 1);
 		task_rebind(task, &host->halted);

@@ -205,9 +205,10 @@ fn pid_1_the_agent_and_protected_paths_are_never_victims() {
     Cgroup::root().write("cgroup.procs", "1");
     Cgroup::root().adopt(&agent.0);
 
-    pathctl("release outer").succeeded();
-    pathctl("create outer cgroup=/outer").succeeded();
     pathctl("set outer-db protect=").succeeded();
+    wait_until("the limit has its way", ms(1000), || !load.is_running());
+    pathctl("set outer limit=").succeeded();
+    let mut load = inner.hold("sockets 1");
     pathctl("kill outer").failed(1, "add --recursive");
     assert_eq!(pathctl("kill outer --recursive").succeeded().lines().count(), 2);
     assert!(!load.is_running());
@@ -217,13 +218,17 @@ fn pid_1_the_agent_and_protected_paths_are_never_victims() {
 fn reclaiming_takes_no_other_paths_guaranteed_time() {
     let _lab = Lab::with_all_controllers();
     let agent = Agent::start();
-    mix::TENANTS.iter().for_each(|tenant| drop(agent.hard(tenant.name, &tenant.reserve())));
+    let tenant = |tenant: &mix::Tenant| agent.hard(tenant.name, &tenant.reserve()).prepare("record 1s");
+    let mut recorders = mix::TENANTS.each_ref().map(tenant);
     let big = agent.path("big", "");
-    let _loads = ["memory 500", "threads 500", "shared-memory 100", "sockets 500"].map(|what| big.hold(what));
-    let jobs = mix::Jobs::start(mix::SPAN, |_| String::new());
-    std::thread::sleep(ms(700));
+    let _loads = ["memory 100", "threads 500", "shared-memory 20", "sockets 500"].map(|what| big.hold(what));
     let began = now();
-    assert!(ended("kill big")["reclaimed"]["memory_bytes"].as_f64().unwrap() > 600e6);
-    assert!(now() - began < mix::SPAN);
-    assert_eq!(jobs.finish().late(), []);
+    recorders.iter_mut().for_each(|recorder| recorder.begin(began));
+    std::thread::sleep(ms(50));
+    assert!(ended("kill big")["reclaimed"]["memory_bytes"].as_f64().unwrap() > 120e6);
+    assert!(now() - began < ms(1000));
+    for (recorder, tenant) in recorders.iter_mut().zip(&mix::TENANTS) {
+        let deficit = supply::worst_deficit(&recorder.report::<Vec<_>>(), tenant.budget, tenant.period);
+        assert!(deficit < us(30), "{}: {deficit:?}", tenant.name);
+    }
 }

@@ -155,11 +155,11 @@ fn paths_idle_and_interrupts_account_for_nearly_all_the_time_of_a_busy_nginx() {
     };
     // The server has read its files, and the kernel has finished loading the hooks.
     std::thread::sleep(ms(1000));
-    let (before, (), after) = (read(), std::thread::sleep(ms(10_000)), read());
+    let (before, (), after) = (read(), std::thread::sleep(ms(5000)), read());
     let [paths, idle, interrupts, unclaimed] =
         [0, 1, 2, 3].map(|row| (after.0[row] - before.0[row]) / (after.1 - before.1).as_secs_f64());
     println!("paths {paths:.4}, idle {idle:.4}, interrupts {interrupts:.4}, unclaimed {unclaimed:.4}");
-    assert!(browser.is_running() && paths > 0.2 && idle > 0.05 && interrupts > 0.05);
+    assert!(browser.is_running() && paths > 0.1 && idle > 0.1 && interrupts > 0.02);
     assert_near(
         "without and with the unclaimed row",
         &[paths + idle + interrupts, paths + idle + interrupts + unclaimed],

@@ -270,6 +270,7 @@ fn slow_silent_and_flooding_clients_do_not_delay_a_kill() {
     let agent = Agent::start();
     let cgroup = agent.path("web", &limit("wall_time", "100ms", "kill"));
     let mut pests = [0, 1000].map(|uid| Process::loaded_by(&mut as_user(uid, "load pester")));
+    pests.iter().for_each(|pest| Cgroup::make("pests").adopt(pest));
     pests.iter_mut().for_each(|pest| (pest.begin(now()), pest.await_word()).1);
     for _ in 0..5 {
         assert_eq!(cgroup.run("hold threads 0").wait().signal(), Some(libc::SIGKILL));

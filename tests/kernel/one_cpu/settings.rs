@@ -163,4 +163,7 @@ fn a_store_in_format_1_opens_whole() {
     let agent = Agent::start();
     assert_eq!(agent.show("db")["settings"], json!({ "cgroup": "/db", "cpu.reserve": "2ms/10ms" }));
     assert_eq!(agent.show("web")["settings"], json!({ "cpu.reserve": "30%", "cpu.algorithm": "hard" }));
+    assert_eq!(pathctl("owner show shop --json").json()["owners"][0]["quota"], json!({ "paths": 3.0 }));
+    // Its maker may end it, and its destructor succeeds only as her.
+    pathctl_as(1000, "kill cart").succeeded();
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* Time in interrupts, by CPU, and by the path that each landed on. */
+/* Time in interrupts, by CPU, and by the path that each landed on; and time not idle. */
 #pragma once
 
 #include "lookup.h"
@@ -38,6 +38,8 @@ static inline int interrupt_ends(enum pw_interrupt kind)
 	span_ns = later(uninterrupted_clock(here) - here->opened_ns[kind], 0);
 	here->opened_ns[kind] = 0;
 	__sync_fetch_and_add(&here->total_ns, span_ns);
+	if (!bpf_get_current_task_btf()->pid)
+		__sync_fetch_and_add(&here->on_idle_ns, span_ns);
 	account = tasks_pay_for_interrupts() ? current_account(&id) : NULL;
 	if (account)
 		__sync_fetch_and_add(&account->interrupted_ns, span_ns);
@@ -81,16 +83,36 @@ int hardirq_ends(void *context)
 	return interrupt_ends(IN_HARDIRQ);
 }
 
-static inline u64 interrupts_in_all(void)
+extern const struct rq runqueues __weak __ksym;
+
+/* How long a CPU has run any task. On Linux 7.3 the idle time in /proc/stat is partly sampled by the tick. */
+static inline u64 time_in_tasks(u32 id)
 {
-	u64 total_ns = 0;
+	const struct rq *queue = &runqueues ? bpf_per_cpu_ptr(&runqueues, id) : NULL;
+	u64 ended_ns;
+
+	if (!queue || !bpf_core_field_exists(queue->rq_cpu_time))
+		return 0;
+	/* Read first, so that a switch just now leaves a turn out and never counts it twice. */
+	ended_ns = BPF_CORE_READ(queue, rq_cpu_time);
+	if (!BPF_CORE_READ(queue, curr, pid))
+		return ended_ns;
+	return ended_ns +
+	       later(BPF_CORE_READ(queue, clock) - BPF_CORE_READ(queue, curr, sched_info.last_arrival), 0);
+}
+
+static inline void read_host(struct pw_host_time *time)
+{
 	u32 id;
 
 	bpf_for(id, 0, PW_MAX_CPUS) {
 		u32 key = id;
 		struct pw_interrupts *counted = bpf_map_lookup_elem(&interrupts, &key);
+		u64 in_tasks_ns = time_in_tasks(key);
 
-		total_ns += counted ? counted->total_ns : 0;
+		if (!counted)
+			break;
+		time->interrupts_ns += counted->total_ns;
+		time->busy_ns += in_tasks_ns ? in_tasks_ns + counted->on_idle_ns : 0;
 	}
-	return total_ns;
 }

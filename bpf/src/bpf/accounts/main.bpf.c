@@ -62,6 +62,7 @@ SEC("syscall")
 int errand(struct pw_errand *errand)
 {
 	struct pw_account *account = account_on(errand->cgroup_id);
+	struct pw_host_time time = {};
 	struct pw_census census = {};
 
 	switch (errand->kind) {
@@ -74,8 +75,9 @@ int errand(struct pw_errand *errand)
 	case PW_AIM:
 		sweep_target = errand->cgroup_id;
 		return 0;
-	case PW_READ_INTERRUPTS:
-		errand->time_ns = interrupts_in_all();
+	case PW_READ_HOST:
+		read_host(&time);
+		errand->host = time;
 		return 0;
 	}
 	if (!account)

@@ -49,7 +49,7 @@ enum Load {
     Pipe { rounds: u32 },
     /// Take some of a resource, print another byte, and sleep
     Hold { what: holding::Resource, amount: usize },
-    /// Fetch nginx's page on a new connection each time, with a pause after every few
+    /// Fetch nginx's page without end, with a pause after every few
     Browse,
     /// Send datagrams to itself without end, each of which is a softirq
     Chatter,
@@ -84,7 +84,7 @@ fn main() {
         Load::Fork => busy::in_threads(1, busy::fork_and_wait),
         Load::Bomb => busy::in_threads(1, busy::multiply),
         Load::Hold { what, amount } => holding::hold(what, amount),
-        Load::Browse => busy::in_threads(1, network::browse),
+        Load::Browse => network::browse(),
         Load::Chatter => network::chatter(),
         Load::Pester => network::pester(),
         Load::Bequeath => network::ask_for_a_job(bequest.unwrap()),

@@ -5,16 +5,15 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::os::unix::net::UnixStream;
 
-pub fn browse() {
-    for _ in 0..20 {
-        let (mut stream, mut reply) = (TcpStream::connect(nginx::ADDRESS).unwrap(), Vec::new());
-        stream
-            .write_all(b"GET /page HTTP/1.0\r\n\r\n")
-            .and_then(|()| stream.read_to_end(&mut reply))
-            .unwrap();
-        assert!(reply.starts_with(b"HTTP/1.1 200"));
+pub fn browse() -> ! {
+    let (mut stream, mut reply) = (TcpStream::connect(nginx::ADDRESS).unwrap(), [0; 8192]);
+    loop {
+        for _ in 0..20 {
+            stream.write_all(b"GET /page HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
+            assert!(stream.read(&mut reply).unwrap() > 4096 && reply.starts_with(b"HTTP/1.1 200"));
+        }
+        std::thread::sleep(ms(4));
     }
-    std::thread::sleep(ms(2));
 }
 
 pub fn chatter() -> ! {
