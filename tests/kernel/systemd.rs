@@ -83,13 +83,13 @@ fn a_unit_is_limited_and_ended_through_systemd() {
     shell(&format!("{start} load hold sockets 3"));
     pathctl(&format!(
         "create web cgroup=/system.slice/web.service limit.memory.max=64M {}",
-        limit("sockets", "2", "freeze")
+        limit("wall_time", "100ms", "throttle")
     ))
     .succeeded();
-    wait_until("it is frozen", ms(30_000), || property("FreezerState") == "frozen");
+    wait_until("it is throttled", ms(30_000), || property("CPUQuotaPerSecUSec") == "100ms");
     assert_eq!(property("MemoryMax"), "67108864");
     pathctl("set web limit=").succeeded();
-    assert_eq!([property("FreezerState"), property("MemoryMax")], ["running", "infinity"]);
+    assert_eq!([property("CPUQuotaPerSecUSec"), property("MemoryMax")], ["infinity", "infinity"]);
 
     for action in ["destroy", "kill"] {
         pathctl(&format!("{action} web")).succeeded();
