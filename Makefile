@@ -29,7 +29,7 @@ kernel-tests: build
 	cargo test $(CARGO_FLAGS) --test kernel --config 'target."cfg(all())".runner="tests/guest/run-tests"' -- $(FILTER)
 
 soak:
-	SOAK=1 LIMIT=7200 $(MAKE) kernel-tests FILTER=$(or $(FILTER),stress::)
+	SOAK=1 LIMIT=7200 $(MAKE) kernel-tests
 
 bench: build
 	@packaging/prerequisites guest test bench

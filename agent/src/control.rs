@@ -2,6 +2,7 @@
 
 use crate::caller::Caller;
 use crate::desk::Desk;
+use crate::reclaim::QUOTATION;
 use crate::warden::Answer;
 use crate::{now, survey};
 use anyhow::{Context, Result, ensure};
@@ -98,9 +99,10 @@ impl Envelope {
     }
 }
 
-/// A command line can hold a secret, and anyone may read a path's settings.
+/// A command line or its output can hold a secret, and anyone may read settings and events.
 fn hide_commands(reply: &mut Value) {
     match reply {
+        Value::String(text) => text.truncate(text.find(QUOTATION).unwrap_or(text.len())),
         Value::Array(items) => items.iter_mut().for_each(hide_commands),
         Value::Object(fields) => fields.iter_mut().for_each(|(key, value)| match Ending::is_command(key) {
             true => *value = "(shown only to root)".into(),

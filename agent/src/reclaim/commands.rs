@@ -17,6 +17,9 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+/// Comes before what a failed command printed.
+pub const QUOTATION: &str = "; it said ";
+
 /// A cgroup under the path's owner, with the path's own ceilings.
 pub struct Workshop {
     pub cgroup: CgroupPath,
@@ -80,7 +83,7 @@ impl Workshop {
         match (in_time, status.success()) {
             (true, true) => Ok(()),
             (true, false) => Err(io::Error::other(format!(
-                "{status}; it said {:?}",
+                "{status}{QUOTATION}{:?}",
                 String::from_utf8_lossy(&start[..length]).trim()
             ))),
             (false, _) => {

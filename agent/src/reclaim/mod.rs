@@ -4,7 +4,7 @@
 mod commands;
 mod remnants;
 
-pub use commands::Workshop;
+pub use commands::{QUOTATION, Workshop};
 pub use remnants::Namespaces;
 
 use crate::{cgroups, effort, now};

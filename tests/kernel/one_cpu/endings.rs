@@ -162,6 +162,7 @@ fn a_destructor_has_a_deadline_and_its_registrars_privilege_and_failures_are_rep
     ] {
         assert!(problems.contains(problem), "{problem} is not in {problems}");
     }
+    assert!(!pathctl_as(1001, "events").succeeded().contains("no luck"));
     let seen = shell("cat /run/notes/user /run/notes/root; pgrep -cr RSDT load || true; rm -r /run/notes");
     for fact in [
         "uid=1000",
