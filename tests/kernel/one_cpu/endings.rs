@@ -141,11 +141,14 @@ fn a_destructor_has_a_deadline_and_its_registrars_privilege_and_failures_are_rep
     let _lab = Lab::start();
     let agent = Agent::start();
     pathctl("owner create shop users=1000").succeeded();
-    shell("mkdir -m 1777 /run/notes");
+    // From the emulated disk, the programs would take much of their deadline to load.
+    shell(
+        "mkdir -m 1777 /run/notes; id 1000 || true; setsid sh -c 'sleep 0; cat /proc/self/status | grep Cap'",
+    );
     let spy = "destructor.spy=(id; grep -E 'NoNewPrivs|CapEff' /proc/self/status; cat /proc/self/cgroup) >/run/notes/user";
     let more =
         [spy, "destructor.stuck=setsid load spin 1 & sleep 99", "destructor.wrong=echo no luck >&2; exit 3"];
-    Outcome::of(as_user(1000, "pathctl create web destroy.deadline=300ms").args(more)).succeeded();
+    Outcome::of(as_user(1000, "pathctl create web destroy.deadline=1s").args(more)).succeeded();
     pathctl_with("set web", &["destructor.root=id -u >/run/notes/root"]).succeeded();
     assert!(!pathctl_as(1000, "show web").succeeded().contains("id -u"));
     let sandboxed =
@@ -156,7 +159,7 @@ fn a_destructor_has_a_deadline_and_its_registrars_privilege_and_failures_are_rep
         .succeeded();
     let problems = ended("kill web")["problems"].to_string();
     for problem in [
-        "destructor.stuck: killed at its deadline of 300ms",
+        "destructor.stuck: killed at its deadline of 1s",
         "exit status: 3; it said \\\"no luck",
         "tmpfs files",
     ] {
@@ -175,7 +178,7 @@ fn a_destructor_has_a_deadline_and_its_registrars_privilege_and_failures_are_rep
         assert!(seen.contains(fact), "{fact:?} is not in {seen}");
     }
     let charged = agent.metrics().sum("owner_cpu_cleanup_seconds_total{owner=\"shop\"}");
-    assert_near("the owner pays for the spinning destructor", &[charged], &[0.33], 0.05);
+    assert_near("the owner pays for the spinning destructor", &[charged], &[1.0], 0.1);
 }
 
 #[test]
