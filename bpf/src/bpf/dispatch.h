@@ -106,7 +106,7 @@ static inline void begin_turn(cpu_t *cpu, u64 now_ns)
 {
 	task_t *task = cpu->next.task;
 
-	holder_begins_turn(task, &cpu->next);
+	holder_begins_turn(task);
 	cpu->current.task = task;
 	cpu->current.seat = cpu->next.seat;
 	cpu->current.tier = cpu->next.tier;

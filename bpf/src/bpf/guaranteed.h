@@ -49,7 +49,7 @@ static inline bool system_serve(cpu_t *cpu, u64 now_ns)
 		task = cpu->current.task;
 	if (!task) {
 		task = waiting_starved(cpu, now_ns);
-		length_ns = task ? rescue_length(task) : 0;
+		length_ns = MIN_SLICE_NS;
 	}
 	if (!task) {
 		edf_remove(&cpu->edf, &cpu->system.server);

@@ -32,13 +32,6 @@ struct {
 /* A task on its way to user space has at most this many frames, the scheduler's own aside. */
 #define RETURN_FRAMES 3
 
-/*
- * A task that was hurried would spend its rescue on another system call, and a crowd of such tasks
- * would queue on every lock that a fork takes. So its next rescues are over as they begin, which is
- * enough for the watchdog. Not all are: it was stopped in a tasks-trace RCU read section.
- */
-#define EMPTY_RESCUES 7
-
 /* A task that wakes from a wait for a lock has been handed it, and the next in line wait for it. */
 static inline void holder_wakes(task_t *task)
 {
@@ -47,16 +40,12 @@ static inline void holder_wakes(task_t *task)
 }
 
 /* Even a rescue can end with the task inside a system call that it has just begun. */
-static inline void holder_begins_turn(task_t *task, grant_t *turn)
+static inline void holder_begins_turn(task_t *task)
 {
 	if (task->hurried)
 		return;
-	if (task->empty_rescues && turn->until_ns == turn->at_ns) {
-		task->empty_rescues--;
-		return;
-	}
 	task->holding = false;
-	task->hurried_ns = task->empty_rescues = 0;
+	task->hurried_ns = 0;
 }
 
 /* From ops.enqueue: notes that a task may be in the kernel. Looking can wait, as most run soon. */
@@ -76,7 +65,6 @@ static int holder_returned(struct bpf_map *map, void *key, void *value)
 	if (!task->hurried)
 		return 0;
 	task->hurried_ns = MAX_HURRY_NS;
-	task->empty_rescues = EMPTY_RESCUES;
 	IRQS_OFF(task_poke(task));
 	return 0;
 }

@@ -158,7 +158,6 @@ struct pw_task {
 	bool slept_in_kernel; /* uninterruptibly, so it may wake holding a lock */
 	bool handed_over;     /* and did, while throttled */
 	bool awaited;	      /* has an entry in the map of returns to user space */
-	u8 empty_rescues;     /* see holders.h */
 	bool stuck;	      /* migration is disabled */
 	bool movable;
 	bool stranded;

@@ -68,11 +68,6 @@ static inline task_t *waiting_starved(cpu_t *cpu, u64 now_ns)
 	return task && now_ns >= task->waits_since_ns + STARVED_NS ? task : NULL;
 }
 
-static inline u64 rescue_length(task_t *task)
-{
-	return task->empty_rescues && !task->hurried ? 0 : MIN_SLICE_NS;
-}
-
 /* Starved tasks go ahead of the fair tier, for the shortest turn. The CPU is locked. */
 static inline bool rescue_pick(cpu_t *cpu, u64 now_ns)
 {
@@ -80,7 +75,7 @@ static inline bool rescue_pick(cpu_t *cpu, u64 now_ns)
 
 	if (!task)
 		return false;
-	grant(cpu, task, TIER_RESCUE, NULL, rescue_length(task), now_ns);
+	grant(cpu, task, TIER_RESCUE, NULL, MIN_SLICE_NS, now_ns);
 	claim(cpu);
 	return true;
 }
