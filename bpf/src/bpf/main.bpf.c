@@ -96,12 +96,8 @@ void BPF_STRUCT_OPS(pw_dispatch, s32 id, struct task_struct *previous)
 
 	lock(&cpu->lock);
 	cpu->next.task = NULL;
-	if (!previous) {
-		const struct task_struct *other = bpf_get_current_task_btf();
-
-		note_intruder(cpu, other, now_ns);
-		note_shelter(cpu, other, now_ns);
-	}
+	if (!previous)
+		note_intruder(cpu, bpf_get_current_task_btf(), now_ns);
 	if (previous && cpu->running) {
 		task_t *task = cpu->current.task;
 

@@ -221,7 +221,6 @@ struct pw_cpu {
 	u32 capacity; /* what that leaves the fair tier, in FRACTION_ONE */
 	u32 balances;
 
-	u64 sheltered_until_ns; /* see shelter_pick */
 	u64 intruded_at_ns;
 	u8 intruder[PW_COMM_BYTES];
 	u64 neighbours[NR_DISTANCES][MASK_WORDS];

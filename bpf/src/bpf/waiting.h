@@ -13,8 +13,6 @@
 #define KERNEL_PATIENCE_NS (10 * MSEC)
 /* The same, for one that has been woken while throttled. A whole queue may each be waiting this long. */
 #define HANDOVER_PATIENCE_NS (100 * USEC)
-/* A little more than the 50 ms a second that the kernel keeps for us beside real-time tasks. */
-#define SHELTER_NS (60 * MSEC)
 
 static inline task_t *waiting_task(link_t *link)
 {
@@ -80,11 +78,20 @@ static inline bool rescue_pick(cpu_t *cpu, u64 now_ns)
 	return true;
 }
 
-/* The kernel's deadline server has taken the CPU from @p, a real-time task, to let ours run. */
-static inline void note_shelter(cpu_t *cpu, const struct task_struct *p, u64 now_ns)
+struct rq___sheltering {
+	struct sched_dl_entity ext_server;
+} __attribute__((preserve_access_index));
+
+/*
+ * In ops.dispatch: whether it is the kernel's deadline server that asks, to run us beside a real-time
+ * task. The server may just have used up its time and left its queue, or that task gone to sleep.
+ */
+static inline bool is_sheltered(void)
 {
-	if (p->prio < FIRST_ORDINARY_PRIORITY && p->prio >= 0 && !p->__state)
-		cpu->sheltered_until_ns = now_ns + SHELTER_NS;
+	struct rq *rq =
+		bpf_core_field_exists(struct rq___sheltering, ext_server) ? scx_bpf_locked_rq() : NULL;
+
+	return rq && (rq->rt.rt_queued || rq->dl.dl_nr_running);
 }
 
 /*
@@ -95,7 +102,7 @@ static inline bool shelter_pick(cpu_t *cpu, u64 now_ns)
 {
 	task_t *task;
 
-	if (now_ns >= cpu->sheltered_until_ns)
+	if ((!cpu->running && !cpu->waiting.first) || !is_sheltered())
 		return false;
 	task = cpu->running ? cpu->current.task : (task_t *)waiting_first(&cpu->waiting, cpu, NEVER);
 	if (!task)

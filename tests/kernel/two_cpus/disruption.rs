@@ -73,7 +73,8 @@ fn threads_pinned_to_a_full_cpu_are_owed_their_time_and_displace_nobody() {
 fn a_pinned_realtime_hog_is_named_in_the_shortfall_and_the_host_recovers() {
     let mut lab = Lab::start();
     // Before Linux 7.0 nothing runs beside such a hog, so the watchdog fires.
-    if shell("uname -r").starts_with("6.") {
+    let sheltered = !shell("uname -r").starts_with("6.");
+    if !sheltered {
         lab.expect_ejection();
     }
     let agent = Agent::start();
@@ -92,7 +93,7 @@ fn a_pinned_realtime_hog_is_named_in_the_shortfall_and_the_host_recovers() {
     std::thread::sleep(ms(5000));
     let after = read();
     let [lost, had] = [after.0 - before.0, after.1 - before.1].map(|time| time / (after.2 - before.2));
-    assert!(had < 0.1, "the hog left it {had}");
+    assert!(had < 0.1 && (had > 0.03 || !sheltered), "the hog left it {had}");
     assert_near(&format!("what it had and is owed, in {}", agent.show("path")), &[had + lost], &[0.5], 0.05);
     assert!(pathctl("show path").succeeded().contains("last to \"glutton\""));
     assert!(pathctl("doctor").stdout.contains("real-time thread \"glutton\""));
