@@ -4,7 +4,7 @@
  * whoever needs that lock would wait as long as it does. So one that has been left in the kernel
  * for KERNEL_PATIENCE_NS is hurried until it is about to return to user space, where it holds none.
  * The time is charged as debt. A task cannot start another system call without a proper turn or a
- * rescue, so that is as often as it can be hurried.
+ * rescue. One that is still in the kernel when its hurry runs out gets a little more now and then.
  */
 #pragma once
 
@@ -31,12 +31,21 @@ struct {
 
 /* A task on its way to user space has at most this many frames, the scheduler's own aside. */
 #define RETURN_FRAMES 3
+/* The way out can itself fault, on the thread's rseq area, so a task is seen off twice. */
+#define MAX_RETURNS 2
+#define EXTRA_HURRY_NS (5 * MSEC)
+
+static inline void holder_starts_afresh(task_t *task)
+{
+	task->hurried_ns = 0;
+	task->returns = 0;
+}
 
 /* A task that wakes from a wait for a lock has been handed it, and the next in line wait for it. */
 static inline void holder_wakes(task_t *task)
 {
 	if (task->slept_in_kernel)
-		task->hurried_ns = 0;
+		holder_starts_afresh(task);
 }
 
 /* Even a rescue can end with the task inside a system call that it has just begun. */
@@ -45,14 +54,14 @@ static inline void holder_begins_turn(task_t *task)
 	if (task->hurried)
 		return;
 	task->holding = false;
-	task->hurried_ns = 0;
+	holder_starts_afresh(task);
 }
 
 /* From ops.enqueue: notes that a task may be in the kernel. Looking can wait, as most run soon. */
 static inline void holder_suspect(cpu_t *cpu, task_t *task, bool woke, u64 now_ns)
 {
 	task->in_kernel = (!woke || task->slept_in_kernel) && !task->system && !task->hurried &&
-			  task->hurried_ns < MAX_HURRY_NS && task_can_be_throttled(task);
+			  task->returns < MAX_RETURNS && task_can_be_throttled(task);
 	task->handed_over = task->in_kernel && woke &&
 			    (!task_is_fair(task) || !cap_allowance(task->group, cpu, 0, now_ns));
 }
@@ -65,12 +74,13 @@ static int holder_returned(struct bpf_map *map, void *key, void *value)
 	if (!task->hurried)
 		return 0;
 	task->hurried_ns = MAX_HURRY_NS;
+	task->returns++;
 	IRQS_OFF(task_poke(task));
 	return 0;
 }
 
-/* If this fails, the hurry ends at its limit instead. */
-static inline void holder_await_return(task_t *task, struct task_struct *p)
+/* Fails while an earlier call has yet to end in holder_returned, or that has yet to return. */
+static inline bool holder_await_return(task_t *task, struct task_struct *p)
 {
 	struct pw_return fresh = {}, *entry;
 	u64 key = (u64)task;
@@ -79,12 +89,12 @@ static inline void holder_await_return(task_t *task, struct task_struct *p)
 		bpf_map_update_elem(&returns, &key, &fresh, BPF_NOEXIST);
 	entry = bpf_map_lookup_elem(&returns, &key);
 	if (!entry)
-		return;
+		return false;
 	task->awaited = true;
 	if (bpf_ksym_exists(bpf_task_work_schedule_resume))
-		bpf_task_work_schedule_resume(p, &entry->work, &returns, holder_returned);
-	else if (bpf_ksym_exists(bpf_task_work_schedule_resume_impl))
-		bpf_task_work_schedule_resume_impl(p, &entry->work, &returns, holder_returned, NULL);
+		return !bpf_task_work_schedule_resume(p, &entry->work, &returns, holder_returned);
+	return bpf_ksym_exists(bpf_task_work_schedule_resume_impl) &&
+	       !bpf_task_work_schedule_resume_impl(p, &entry->work, &returns, holder_returned, NULL);
 }
 
 /* Looks at a suspect that has waited long enough. */
@@ -95,9 +105,10 @@ static inline void holder_examine(task_t *task, struct task_struct *p, u64 now_n
 	if (!task->in_kernel || now_ns < task->waits_since_ns + kernel_patience(task))
 		return;
 	task->in_kernel = false;
-	task->holding = bpf_get_task_stack(p, frames, sizeof(frames), 0) == sizeof(frames);
+	task->holding = bpf_get_task_stack(p, frames, sizeof(frames), 0) == sizeof(frames) &&
+			(holder_await_return(task, p) || !task->returns);
 	if (task->holding)
-		holder_await_return(task, p);
+		task->hurried_ns = earlier(task->hurried_ns, MAX_HURRY_NS - EXTRA_HURRY_NS);
 }
 
 static inline void holder_forget(task_t *task)

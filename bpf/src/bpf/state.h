@@ -157,6 +157,7 @@ struct pw_task {
 	bool holding;	      /* and was found so after a long wait */
 	bool slept_in_kernel; /* uninterruptibly, so it may wake holding a lock */
 	bool handed_over;     /* and did, while throttled */
+	u8 returns;	      /* how often it has been seen leaving the kernel since */
 	bool awaited;	      /* has an entry in the map of returns to user space */
 	bool stuck;	      /* migration is disabled */
 	bool movable;

@@ -5,9 +5,6 @@
 #include "settle.h"
 #include "waiting.h"
 
-/* A task is hurried out of the kernel for no longer than this at a stretch. */
-#define MAX_HURRY_NS (20 * MSEC)
-
 #define SIGKILL 9
 #define PF_SIGNALED 0x400
 #define TASK_UNINTERRUPTIBLE 2

@@ -13,6 +13,9 @@
 #define KERNEL_PATIENCE_NS (10 * MSEC)
 /* The same, for one that has been woken while throttled. A whole queue may each be waiting this long. */
 #define HANDOVER_PATIENCE_NS (100 * USEC)
+/* A task is hurried out of the kernel for no longer than this at a stretch, and then waits this long. */
+#define MAX_HURRY_NS (20 * MSEC)
+#define LONG_PATIENCE_NS (500 * MSEC)
 
 static inline task_t *waiting_task(link_t *link)
 {
@@ -26,7 +29,9 @@ static inline tree_t *waiting_tree(cpu_t *cpu, task_t *task)
 
 static inline u64 kernel_patience(task_t *task)
 {
-	return task->handed_over ? HANDOVER_PATIENCE_NS : KERNEL_PATIENCE_NS;
+	if (task->handed_over)
+		return HANDOVER_PATIENCE_NS;
+	return task->hurried_ns >= MAX_HURRY_NS && !task->returns ? LONG_PATIENCE_NS : KERNEL_PATIENCE_NS;
 }
 
 /* The wait goes on through changes of affinity or cgroup, as the watchdog's does. */
