@@ -31,8 +31,6 @@ struct {
 
 /* A task on its way to user space has at most this many frames, the scheduler's own aside. */
 #define RETURN_FRAMES 3
-/* The way out can itself fault, on the thread's rseq area, so a task is seen off twice. */
-#define MAX_RETURNS 2
 #define EXTRA_HURRY_NS (5 * MSEC)
 
 static inline void holder_starts_afresh(task_t *task)
@@ -71,6 +69,7 @@ static int holder_returned(struct bpf_map *map, void *key, void *value)
 	task_t *task = (task_t *)*(u64 *)key;
 
 	use_arena();
+	task->expected = false;
 	if (!task->hurried)
 		return 0;
 	task->hurried_ns = MAX_HURRY_NS;
@@ -79,7 +78,7 @@ static int holder_returned(struct bpf_map *map, void *key, void *value)
 	return 0;
 }
 
-/* Fails while an earlier call has yet to end in holder_returned, or that has yet to return. */
+/* This fails for a task that is stopped inside holder_returned, which needs no hurry. */
 static inline bool holder_await_return(task_t *task, struct task_struct *p)
 {
 	struct pw_return fresh = {}, *entry;
@@ -105,8 +104,9 @@ static inline void holder_examine(task_t *task, struct task_struct *p, u64 now_n
 	if (!task->in_kernel || now_ns < task->waits_since_ns + kernel_patience(task))
 		return;
 	task->in_kernel = false;
-	task->holding = bpf_get_task_stack(p, frames, sizeof(frames), 0) == sizeof(frames) &&
-			(holder_await_return(task, p) || !task->returns);
+	task->holding = bpf_get_task_stack(p, frames, sizeof(frames), 0) == sizeof(frames);
+	if (task->holding && !task->expected)
+		task->holding = task->expected = holder_await_return(task, p);
 	if (task->holding)
 		task->hurried_ns = earlier(task->hurried_ns, MAX_HURRY_NS - EXTRA_HURRY_NS);
 }

@@ -158,8 +158,9 @@ struct pw_task {
 	bool slept_in_kernel; /* uninterruptibly, so it may wake holding a lock */
 	bool handed_over;     /* and did, while throttled */
 	u8 returns;	      /* how often it has been seen leaving the kernel since */
+	bool expected;	      /* holder_returned will run when it next does */
 	bool awaited;	      /* has an entry in the map of returns to user space */
-	bool stuck;	      /* migration is disabled */
+	bool stuck;	      /* it must stay on its CPU for now */
 	bool movable;
 	bool stranded;
 	bool found_idle_cpu;

@@ -5,6 +5,12 @@
 #include "settle.h"
 #include "waiting.h"
 
+/*
+ * A hurry ends with the task stopped inside a BPF program, where it holds no lock but cannot migrate.
+ * If it is marooned there, letting it out may carry it into another system call. That is done once.
+ */
+#define MAX_RETURNS 2
+
 #define SIGKILL 9
 #define PF_SIGNALED 0x400
 #define TASK_UNINTERRUPTIBLE 2
@@ -72,7 +78,7 @@ static inline bool task_can_be_throttled(task_t *task)
 /* With migration disabled on a CPU where its path has no server, it could not use its budget. */
 static inline bool task_is_marooned(task_t *task)
 {
-	bool marooned = task->stuck && task->path;
+	bool marooned = task->stuck && task->path && task->returns < MAX_RETURNS;
 
 	if (!marooned)
 		return false;
@@ -104,10 +110,11 @@ static inline void task_refresh(task_t *task, struct task_struct *p)
 	if (task->stale)
 		task_find_path(task, p);
 	task->pid = p->pid;
-	task->stuck = is_migration_disabled(p);
-	task->movable = !task->stuck && p->nr_cpus_allowed > 1;
 	if (task->hurried_ns >= MAX_HURRY_NS)
 		task->holding = false;
+	/* Taken from its server's CPU in a hurry, it would end up marooned. */
+	task->stuck = is_migration_disabled(p) || (task->holding && !task_is_fair(task));
+	task->movable = !task->stuck && p->nr_cpus_allowed > 1;
 	task->hurried = (task->holding || must_run_to_stop(p) || task_is_marooned(task)) &&
 			task_can_be_throttled(task);
 }
