@@ -4,7 +4,7 @@ FILTER ?=
 
 CARGO_FLAGS := --release --workspace --locked
 PROGRAMS := target/release/pathwarden target/release/pathctl
-C_SOURCES = $(shell find bpf tests -name '*.[ch]')
+C_SOURCES = $(shell find bpf tests xdp -name '*.[ch]')
 SCRIPTS = .ci/run packaging/prerequisites $(wildcard tests/guest/*)
 
 .PHONY: build demo test host-tests kernel-tests soak bench lint format install

@@ -1,13 +1,15 @@
 use std::env::var;
 
 fn main() {
-    println!("cargo:rerun-if-changed=src/fifo.bpf.c");
-    libbpf_cargo::SkeletonBuilder::new()
-        .source("src/fifo.bpf.c")
-        .clang(var("BPF_CLANG").unwrap())
-        .obj(format!("{}/fifo.bpf.o", var("OUT_DIR").unwrap()))
-        .build()
-        .unwrap();
+    for name in ["fifo", "pass"] {
+        println!("cargo:rerun-if-changed=src/{name}.bpf.c");
+        libbpf_cargo::SkeletonBuilder::new()
+            .source(format!("src/{name}.bpf.c"))
+            .clang(var("BPF_CLANG").unwrap())
+            .obj(format!("{}/{name}.bpf.o", var("OUT_DIR").unwrap()))
+            .build()
+            .unwrap();
+    }
 
     println!("cargo:rerun-if-changed=src/cgi.c");
     let cgi = std::path::Path::new(&std::env::var("OUT_DIR").unwrap()).join("cgi");

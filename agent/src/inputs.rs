@@ -13,6 +13,7 @@ use std::time::Duration;
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Input {
     Bell,
+    Pleas,
     Cgroups,
     Scheduler,
     Devices,
@@ -60,17 +61,18 @@ impl Inputs {
         inputs
     }
 
-    /// Whether a CPU has finished coming or going since this was last asked.
-    pub fn cpus_changed(&self) -> bool {
-        let mut changed = false;
-        let mut headline = [0; 64];
+    /// For each part of a device's path, whether such a device has come or gone since this was last asked.
+    pub fn changes_under<const N: usize>(&self, parts: [&str; N]) -> [bool; N] {
+        let mut changed = [false; N];
+        let mut message = [0; 256];
         loop {
-            match rustix::net::recv(&self.devices, &mut headline, RecvFlags::empty()) {
+            match rustix::net::recv(&self.devices, &mut message, RecvFlags::empty()) {
                 Ok((length, _)) => {
-                    changed |= String::from_utf8_lossy(&headline[..length]).contains("@/devices/system/cpu/")
+                    let message = String::from_utf8_lossy(&message[..length]);
+                    changed = std::array::from_fn(|at| changed[at] || message.contains(parts[at]));
                 }
                 // Some were lost.
-                Err(rustix::io::Errno::NOBUFS) => changed = true,
+                Err(rustix::io::Errno::NOBUFS) => changed = [true; N],
                 Err(_) => return changed,
             }
         }

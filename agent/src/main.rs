@@ -11,6 +11,7 @@ mod definition;
 mod desk;
 mod home;
 mod inputs;
+mod interfaces;
 mod ledger;
 mod metrics;
 mod reading;

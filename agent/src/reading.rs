@@ -133,6 +133,7 @@ pub fn nanoseconds(time: Duration) -> u64 {
 pub fn of_hooks(account: &Account) -> (Figures, Figures) {
     let totals = [
         (CpuInterruptedSeconds, nanoseconds(account.interrupted)),
+        (CpuReceivingSeconds, nanoseconds(account.receiving)),
         (NetReceivedBytes, account.received.bytes),
         (NetSentBytes, account.sent.bytes),
         (NetReceivedPackets, account.received.packets),

@@ -3,12 +3,11 @@
 use crate::CgroupId;
 use crate::generated::intf::{self, pw_errand};
 use crate::load::pins_of_this_build;
-use crate::plumbing::{Plain, Ring, call, nanoseconds};
+use crate::plumbing::{Plain, Ring, call, nanoseconds, pin_link};
 use anyhow::Result;
 use libbpf_rs::{MapCore, MapFlags, MapHandle, Program, libbpf_sys};
-use std::ffi::CString;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::os::unix::ffi::OsStringExt;
+use std::net::{IpAddr, Ipv6Addr};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
@@ -26,6 +25,8 @@ pub struct Account {
     pub spells: u64,
     pub spell_began: Duration,
     pub interrupted: Duration,
+    /// The softirq time that its incoming packets took.
+    pub receiving: Duration,
     pub received: Traffic,
     pub sent: Traffic,
     pub ipc_objects: u64,
@@ -72,6 +73,14 @@ pub struct Swept {
     pub still_held: u64,
 }
 
+impl Census {
+    /// The address of its client, if it has accepted connections from just one.
+    pub fn only_client(&self) -> Option<IpAddr> {
+        let [high, low] = self.client.map(|half| u128::from(u64::from_be(half)));
+        (self.clients == 1).then(|| Ipv6Addr::from_bits(high << 64 | low).to_canonical())
+    }
+}
+
 /// Dropping this leaves the hooks counting.
 pub struct Accounts {
     folder: PathBuf,
@@ -93,6 +102,11 @@ impl Accounts {
             sweeping: Mutex::new(()),
             folder,
         })
+    }
+
+    /// The map in which the gate notes whose packets it drops.
+    pub fn interrupts(&self) -> Result<MapHandle> {
+        Ok(MapHandle::from_pinned_path(self.folder.join("interrupts"))?)
     }
 
     fn send(&self, kind: intf::pw_errand_kind, cgroup_id: CgroupId) -> io::Result<pw_errand> {
@@ -123,6 +137,7 @@ impl Accounts {
             spells: account.spells,
             spell_began: Duration::from_nanos(account.spell_began_ns),
             interrupted: Duration::from_nanos(account.interrupted_ns),
+            receiving: Duration::from_nanos(account.receiving_ns),
             received: account.received,
             sent: account.sent,
             ipc_objects: account.ipc_objects,
@@ -175,7 +190,10 @@ impl Accounts {
             let pin = self.folder.join(format!("{name}-link"));
             match (pin.exists(), wanted) {
                 (true, false) => fs::remove_file(pin)?,
-                (false, true) => pin_fentry(&Program::fd_from_pinned_path(self.folder.join(name))?, pin)?,
+                (false, true) => {
+                    let program = Program::fd_from_pinned_path(self.folder.join(name))?;
+                    pin_link(&program, 0, libbpf_sys::BPF_TRACE_FENTRY, 0, &pin)?
+                }
                 _ => {}
             }
         }
@@ -206,23 +224,6 @@ impl Accounts {
             destroyed: count(intf::pw_sweep_PW_DESTROYED),
             still_held: count(intf::pw_sweep_PW_STILL_HELD),
         })
-    }
-}
-
-fn pin_fentry(program: &OwnedFd, pin: PathBuf) -> io::Result<()> {
-    let checked =
-        |result: i32| if result < 0 { Err(io::Error::from_raw_os_error(-result)) } else { Ok(result) };
-    let pin = CString::new(pin.into_os_string().into_vec())?;
-    // SAFETY: the first call takes no options and returns a new descriptor; the second only reads the name.
-    unsafe {
-        let link = libbpf_sys::bpf_link_create(
-            program.as_raw_fd(),
-            0,
-            libbpf_sys::BPF_TRACE_FENTRY,
-            std::ptr::null(),
-        );
-        let link = OwnedFd::from_raw_fd(checked(link)?);
-        checked(libbpf_sys::bpf_obj_pin(link.as_raw_fd(), pin.as_ptr())).map(drop)
     }
 }
 

@@ -7,7 +7,7 @@ mod accounts;
 mod commands;
 mod events;
 mod load;
-mod plumbing;
+pub mod plumbing;
 
 pub use accounts::{Account, Accounts, Bell, Census, CpuLimit, HostTime, IpcKind, IpcObject, Swept, Traffic};
 pub use commands::{Counters, Installed, InstalledServer, Scheduler, ServerId, Throttling};

@@ -2,9 +2,10 @@
 
 use crate::generated::accounts::AccountsSkelBuilder;
 use crate::generated::scheduler::{OpenSchedulerSkel, SchedulerSkelBuilder};
+use crate::plumbing::log_libbpf;
 use anyhow::{Context, Result, ensure};
 use libbpf_rs::skel::{OpenSkel, Skel, SkelBuilder};
-use libbpf_rs::{AsRawLibbpf, MapCore, OpenObject, PrintLevel, libbpf_sys};
+use libbpf_rs::{AsRawLibbpf, MapCore, OpenObject, libbpf_sys};
 use pathwarden_policies::{CgroupPath, MAX_CPUS};
 use scx_utils::{NR_CPU_IDS, Topology, compat, scx_ops_attach, scx_ops_load, scx_ops_open};
 use std::fs::{self, File};
@@ -23,13 +24,6 @@ fn make_folder(pins: &Path) -> Result<PathBuf> {
     Ok(folder)
 }
 
-fn log(level: PrintLevel, message: String) {
-    match level {
-        PrintLevel::Warn => tracing::warn!("{}", message.trim_end()),
-        _ => tracing::debug!("{}", message.trim_end()),
-    }
-}
-
 fn describe_host(open: &mut OpenSchedulerSkel) -> Result<()> {
     ensure!(*NR_CPU_IDS <= MAX_CPUS, "this host can have {} CPUs, and the limit is {MAX_CPUS}", *NR_CPU_IDS);
     let constants = open.maps.rodata_data.as_mut().context("the scheduler has no constants")?;
@@ -45,7 +39,7 @@ fn describe_host(open: &mut OpenSchedulerSkel) -> Result<()> {
 /// `make_way` runs once it has passed the verifier, to remove any scheduler that it replaces.
 /// The accounts must be pinned under `accounts` already.
 pub fn attach(pins: &Path, accounts: &Path, make_way: impl FnOnce() -> Result<()>) -> Result<()> {
-    libbpf_rs::set_print(Some((PrintLevel::Info, log)));
+    log_libbpf();
     let mut object = MaybeUninit::<OpenObject>::uninit();
     let options: Option<libbpf_sys::bpf_object_open_opts> = None;
     let mut open = scx_ops_open!(SchedulerSkelBuilder::default(), &mut object, pathwarden, options)?;
@@ -102,7 +96,7 @@ pub fn attach(pins: &Path, accounts: &Path, make_way: impl FnOnce() -> Result<()
 
 /// Attaches the accounting hooks, and pins them under `pins`. `make_way` is as for [`attach`].
 pub fn attach_accounts(pins: &Path, make_way: impl FnOnce() -> Result<()>) -> Result<()> {
-    libbpf_rs::set_print(Some((PrintLevel::Info, log)));
+    log_libbpf();
     let mut object = MaybeUninit::<OpenObject>::uninit();
     let mut skeleton = AccountsSkelBuilder::default().open(&mut object)?.load()?;
     make_way()?;

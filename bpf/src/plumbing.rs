@@ -1,18 +1,20 @@
-//! Moving the structures of `intf.h` in and out of the kernel.
+//! Moving the structures of an `intf.h` in and out of the kernel, and attaching pinned programs.
 
 use crate::generated::intf;
 use anyhow::Result;
-use libbpf_rs::{MapHandle, RingBuffer, RingBufferBuilder, libbpf_sys};
+use libbpf_rs::{MapHandle, PrintLevel, RingBuffer, RingBufferBuilder, libbpf_sys};
+use std::ffi::CString;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
 /// # Safety
 ///
-/// The type holds only integers, so that every pattern of bytes is a value of it.
-pub(crate) unsafe trait Plain: Copy + 'static {
+/// The type holds only integers and no padding, so that every pattern of bytes is a value of it.
+pub unsafe trait Plain: Copy + 'static {
     fn zeroed() -> Self {
         // SAFETY: zeroes are a pattern of bytes.
         unsafe { std::mem::zeroed() }
@@ -23,25 +25,31 @@ pub(crate) unsafe trait Plain: Copy + 'static {
         // SAFETY: the bytes are long enough.
         unsafe { bytes.as_ptr().cast::<Self>().read_unaligned() }
     }
+
+    fn bytes(&self) -> &[u8] {
+        // SAFETY: with no padding, every byte has a value.
+        unsafe { std::slice::from_raw_parts((&raw const *self).cast(), size_of::<Self>()) }
+    }
 }
 
+#[macro_export]
 macro_rules! plain {
     // SAFETY: `intf.h` has only integers, and arrays and structures of them.
-    ($($type:ty),*) => { $(unsafe impl Plain for $type {})* };
+    ($($type:ty),*) => { $(unsafe impl $crate::plumbing::Plain for $type {})* };
 }
-plain!(u64, intf::pw_command, intf::pw_event, intf::pw_throttling, intf::pw_errand, intf::pw_ipc_object);
+plain!(u32, u64, intf::pw_command, intf::pw_event, intf::pw_throttling, intf::pw_errand, intf::pw_ipc_object);
 
-pub(crate) fn nanoseconds(time: Duration) -> u64 {
+pub fn nanoseconds(time: Duration) -> u64 {
     time.as_nanos() as u64
 }
 
 /// The text in a C array that may be cut short or not be UTF-8.
-pub(crate) fn text(bytes: &[u8]) -> String {
+pub fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
 }
 
 /// Runs a `SEC("syscall")` program on `argument`, and returns that as the program left it.
-pub(crate) fn call<T: Plain>(program: &OwnedFd, mut argument: T) -> io::Result<T> {
+pub fn call<T: Plain>(program: &OwnedFd, mut argument: T) -> io::Result<T> {
     let mut options = libbpf_sys::bpf_test_run_opts {
         sz: size_of::<libbpf_sys::bpf_test_run_opts>() as _,
         ctx_in: (&raw mut argument).cast(),
@@ -50,21 +58,45 @@ pub(crate) fn call<T: Plain>(program: &OwnedFd, mut argument: T) -> io::Result<T
     };
     // SAFETY: the options point at `argument`, which outlives the call; the kernel writes back into it.
     let failure = unsafe { libbpf_sys::bpf_prog_test_run_opts(program.as_raw_fd(), &mut options) };
-    match if failure < 0 { failure } else { options.retval as i32 } {
-        0 => Ok(argument),
-        error => Err(io::Error::from_raw_os_error(-error)),
+    checked(failure).and(checked(options.retval as i32)).map(|_| argument)
+}
+
+/// What libbpf returns, as a result.
+pub fn checked(result: i32) -> io::Result<i32> {
+    if result < 0 { Err(io::Error::from_raw_os_error(-result)) } else { Ok(result) }
+}
+
+/// Attaches `program` to a `target`, which is a descriptor or an interface, for as long as `pin` stays.
+pub fn pin_link(program: &OwnedFd, target: i32, kind: u32, flags: u32, pin: &Path) -> io::Result<()> {
+    let pin = CString::new(pin.as_os_str().as_bytes())?;
+    let sz = size_of::<libbpf_sys::bpf_link_create_opts>() as _;
+    let options = libbpf_sys::bpf_link_create_opts { sz, flags, ..Default::default() };
+    // SAFETY: both calls only read what they are given, and the first returns a new descriptor.
+    unsafe {
+        let link = checked(libbpf_sys::bpf_link_create(program.as_raw_fd(), target, kind, &options))?;
+        let link = OwnedFd::from_raw_fd(link);
+        checked(libbpf_sys::bpf_obj_pin(link.as_raw_fd(), pin.as_ptr())).map(drop)
     }
 }
 
+/// Sends libbpf's warnings, and with them the verifier's reasons, to the log.
+pub fn log_libbpf() {
+    let log = |level, message: String| match level {
+        PrintLevel::Warn => tracing::warn!("{}", message.trim_end()),
+        _ => tracing::debug!("{}", message.trim_end()),
+    };
+    libbpf_rs::set_print(Some((PrintLevel::Info, log)));
+}
+
 /// A pinned ring buffer. Its records wait in the kernel while no agent runs.
-pub(crate) struct Ring<T> {
+pub struct Ring<T> {
     ring: RingBuffer<'static>,
     received: Receiver<T>,
     _map: MapHandle,
 }
 
 impl<T: Plain> Ring<T> {
-    pub(crate) fn open(pin: &Path) -> Result<Self> {
+    pub fn open(pin: &Path) -> Result<Self> {
         let map = MapHandle::from_pinned_path(pin)?;
         let (sender, received) = channel();
         let mut builder = RingBufferBuilder::new();
@@ -72,7 +104,7 @@ impl<T: Plain> Ring<T> {
         Ok(Self { ring: builder.build()?, received, _map: map })
     }
 
-    pub(crate) fn drain(&self) -> Result<Vec<T>> {
+    pub fn drain(&self) -> Result<Vec<T>> {
         self.ring.consume()?;
         Ok(self.received.try_iter().collect())
     }

@@ -3,6 +3,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use pathwarden_api::host;
 use pathwarden_policies::{Assignment, OwnerName, PathName};
 use std::ffi::OsString;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -23,7 +24,8 @@ Keys:
   limit.R.max     The most of a resource R: cpu_time, run_time, wall_time, memory, kernel_memory,
                   socket_buffers, threads, descriptors, sockets, timers, semaphores,
                   shared_memory, block_io, net_bytes or net_packets
-  limit.R.action  log, deny, throttle, freeze, destroy or kill [default for memory and threads: deny]
+  limit.R.action  log, deny, throttle, stop-input, freeze, destroy or kill
+                  [default for memory and threads: deny]
   limit.R.then    A harsher action, if it is still over after limit.R.grace
   limit.R.rate    The CPU that throttle leaves [default: 10%]
   limit.R.dry_run true: only record what would be done
@@ -31,7 +33,16 @@ Keys:
   destroy.signal, destroy.grace  How destroy asks it to stop, and how long it waits [TERM, 10s]
   destroy.hook.NAME              A shell command that destroy runs afterwards
   destructor.NAME                One that runs after destroy, kill or the end of a job
-  destroy.deadline               How long each of those may take [default: 5s]";
+  destroy.deadline               How long each of those may take [default: 5s]
+
+  net.syn.C.half_open    The most half-open connections from a source class C, such as untrusted
+  net.syn.C.overflow     What further SYNs get: cookie or drop [default: cookie]
+  net.syn.C.rate, .burst       SYNs from C (1000/s), and how many may come at once
+  net.input.C.packets, .bytes  All that C may send it (5000/s, 10MB/s)
+  net.syn.C.count_only, net.input.C.count_only  true: drop nothing, and count what would be
+  net.listen             Its ports (tcp/80,udp/53), where its own sockets do not show them
+  net.egress.reserve, .max     The least and the most that it sends (1MB/s, 8Mbit/s)
+  net.penalty            How long its client is penalised for, when a limit ends it";
 
 const OWNER_KEYS: &str = "\
 Keys:
@@ -118,6 +129,27 @@ pub enum OwnerCommand {
 }
 
 #[derive(Subcommand)]
+pub enum PenaltyCommand {
+    /// Put a client in the penalised class; an IPv6 address stands for its /64
+    Add {
+        address: IpAddr,
+        /// How long the penalty lasts
+        #[arg(long = "for", value_name = "TIME", default_value = "10min")]
+        duration: String,
+        #[command(flatten)]
+        trial: Trial,
+    },
+    /// List the penalised clients, and how long each has left
+    List,
+    /// Lift one client's penalty, or all
+    Clear {
+        address: Option<IpAddr>,
+        #[command(flatten)]
+        trial: Trial,
+    },
+}
+
+#[derive(Subcommand)]
 pub enum Command {
     /// Run a command in a path that lasts as long as it does
     ///
@@ -190,6 +222,9 @@ pub enum Command {
     /// Manage owners: groups of paths, with quotas and the users who may manage them
     #[command(subcommand)]
     Owner(OwnerCommand),
+    /// Manage the clients that each path's rules for the penalised class apply to
+    #[command(subcommand)]
+    Penalty(PenaltyCommand),
     /// List the paths and templates
     List,
     /// Show one path's settings, servers and all that it has used

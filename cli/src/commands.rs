@@ -1,7 +1,8 @@
-use crate::arguments::{Arguments, Command, OwnerCommand, Reach, Trial};
+use crate::arguments::{Arguments, Command, OwnerCommand, PenaltyCommand, Reach, Trial};
 use crate::{check, doctor, print, switch};
 use pathwarden_api::{
-    Call, Changed, Client, ClientError, Edit, End, Events, Failure, Job, Listed, Owners, Shown, Status,
+    Call, Changed, Client, ClientError, Edit, End, Events, Failure, Job, Listed, Owners, Penalties, Shown,
+    Status,
 };
 use pathwarden_policies::{Assignment, Keys};
 use serde::Serialize;
@@ -100,6 +101,7 @@ impl Session {
                 self.print(&events, |events| print::events(events, "No actions have been taken since boot."))
             }
             Command::Owner(command) => self.owner(command),
+            Command::Penalty(command) => self.penalty(command),
             Command::Create { name, settings, trial } => {
                 self.change(&Call::Create(edit(name, settings, trial)?), trial)
             }
@@ -155,6 +157,20 @@ impl Session {
         };
         let Owners { owners, .. } = self.client.call(&call)?;
         self.print(&owners, |owners| print::changed_owner(&name, owners.first(), trial.dry_run))
+    }
+
+    fn penalty(self, command: PenaltyCommand) -> Result<(), Exit> {
+        let (call, deed, dry_run) = match command {
+            PenaltyCommand::Add { address, duration, trial: Trial { dry_run } } => {
+                (Call::Penalise { address, duration, dry_run }, "penalised for", dry_run)
+            }
+            PenaltyCommand::List => (Call::Penalties {}, "penalised for another", false),
+            PenaltyCommand::Clear { address, trial: Trial { dry_run } } => {
+                (Call::Pardon { address, dry_run }, "spared the remaining", dry_run)
+            }
+        };
+        let Penalties { penalties } = self.client.call(&call)?;
+        self.print(&penalties, |penalties| print::penalties(penalties, deed, dry_run))
     }
 
     fn end(mut self, call: &Call) -> Result<(), Exit> {

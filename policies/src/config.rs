@@ -1,6 +1,7 @@
 //! The TOML files, read together as one configuration.
 
-use crate::owners::{Holdings, LISTS, OwnerSettings, Tenancy};
+use crate::keys::is_list;
+use crate::owners::{Holdings, OwnerSettings, Tenancy};
 use crate::{
     HostSettings, Invalid, KeyError, Keys, MAX_PATHS, MAX_RESERVED_PATHS, OwnerName, PathName, PathSettings,
     Settings, TemplateSettings, invalid,
@@ -79,7 +80,20 @@ impl Config {
         config.host = host.validate()?;
         check_paths(&config.paths)?;
         config.check_references()?;
+        config.check_network()?;
         Ok(config)
+    }
+
+    fn check_network(&self) -> Result<(), ConfigError> {
+        let network = &self.host.network;
+        let paths = self.paths.iter().map(|(name, entry)| (name, &entry.settings));
+        network
+            .check(paths, network.link_rate)
+            .map_err(|(name, fault)| self.paths[name].location.error(fault))?;
+        self.templates.iter().try_for_each(|(name, entry)| {
+            let alone = std::iter::once((name, &entry.settings.path));
+            network.check(alone, network.link_rate).map_err(|(_, fault)| entry.location.error(fault))
+        })
     }
 
     /// Files name only what files define, so that they can be checked without the agent.
@@ -246,7 +260,7 @@ impl<'a> Reader<'a> {
             }
             _ => {
                 let text = match value {
-                    DeValue::Array(items) if LISTS.contains(&key.as_str()) => {
+                    DeValue::Array(items) if is_list(&key) => {
                         let items = items.iter().map(|item| as_text(item.get_ref()));
                         items.collect::<Result<Vec<_>, _>>().map(|items| items.join(","))
                     }
@@ -279,10 +293,10 @@ fn as_text(value: &DeValue) -> Result<String, Invalid> {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use super::*;
 
-    fn parse(texts: &[&str]) -> Result<Config, String> {
+    pub(crate) fn parse(texts: &[&str]) -> Result<Config, String> {
         let file = |(number, text): (usize, &&str)| SourceFile {
             name: format!("{number}.toml"),
             text: text.to_string(),

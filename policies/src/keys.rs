@@ -4,7 +4,7 @@ use crate::limits::Resource;
 use crate::owners::Class;
 use crate::{Invalid, invalid};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 use std::str::FromStr;
 use strum::VariantNames;
@@ -40,6 +40,16 @@ impl FromStr for Assignment {
         };
         Ok(Self(key.trim().to_owned(), value.trim().to_owned()))
     }
+}
+
+/// Whether a file may give `key` as an array.
+pub(crate) fn is_list(key: &str) -> bool {
+    ["users", "groups", "templates", "net.listen", "network.interfaces"].contains(&key)
+        || key.starts_with("network.class.")
+}
+
+pub(crate) fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
 /// The keys that one kind of table takes.
@@ -162,6 +172,14 @@ impl Keys {
     ) -> Result<Option<T>, KeyError> {
         let parsed = self.0.get(key).map(|text| parse(text)).transpose();
         parsed.map_err(|reason| KeyError { key: key.to_owned(), reason })
+    }
+
+    pub(crate) fn read_list<T: Ord>(
+        &self,
+        key: &str,
+        parse: fn(&str) -> Result<T, Invalid>,
+    ) -> Result<BTreeSet<T>, KeyError> {
+        Ok(self.read(key, |list| items(list).map(parse).collect())?.unwrap_or_default())
     }
 }
 

@@ -8,6 +8,7 @@ mod ending;
 mod keys;
 pub mod limits;
 mod name;
+pub mod network;
 pub mod owners;
 mod reservation;
 mod settings;

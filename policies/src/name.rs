@@ -51,7 +51,7 @@ impl PathName {
     }
 }
 
-fn checked(text: &str, what: &str) -> Result<String, Invalid> {
+pub(crate) fn checked(text: &str, what: &str) -> Result<String, Invalid> {
     if text.len() > MAX_LENGTH {
         invalid!("{what} has at most {MAX_LENGTH} characters, and this has {}", text.len());
     }

@@ -1,7 +1,8 @@
 //! Typed settings, and the one place where text is validated into them.
 
 use crate::keys::Vocabulary;
-use crate::limits::{self, Limits};
+use crate::limits::{self, Action, Limits};
+use crate::network::{NetSettings, NetworkSettings};
 use crate::owners::{Class, Quota};
 use crate::units::{parse_count, parse_truth};
 use crate::{Bandwidth, CgroupPath, Ending, Invalid, KeyError, Keys, OwnerName, Reservation, invalid};
@@ -30,9 +31,10 @@ pub trait Settings: Sized {
     }
 }
 
-/// A path has all but the last of these, and a template all but the first.
+/// A path has all but the last of these, and a template all but the first two.
 const PATH_KEYS: &[&str] = &[
     "cgroup",
+    "net.listen",
     "owner",
     "protect",
     "cpu.reserve",
@@ -50,6 +52,17 @@ const PATH_KEYS: &[&str] = &[
     "destroy.deadline",
     "destroy.hook.NAME",
     "destructor.NAME",
+    "net.syn.NAME.half_open",
+    "net.syn.NAME.overflow",
+    "net.syn.NAME.rate",
+    "net.syn.NAME.burst",
+    "net.syn.NAME.count_only",
+    "net.input.NAME.packets",
+    "net.input.NAME.bytes",
+    "net.input.NAME.count_only",
+    "net.egress.reserve",
+    "net.egress.max",
+    "net.penalty",
     "concurrency",
 ];
 
@@ -62,6 +75,7 @@ pub struct PathSettings {
     pub reservation: Option<Reservation>,
     pub limits: Limits,
     pub ending: Ending,
+    pub net: NetSettings,
 }
 
 impl PathSettings {
@@ -69,13 +83,21 @@ impl PathSettings {
     pub fn is_metered(&self) -> bool {
         self.limits.keys().any(|resource| resource.is_metered())
     }
+
+    /// Whether the gate must know of it.
+    pub fn is_gated(&self) -> bool {
+        let NetSettings { listen, lanes, floor, ceiling, .. } = &self.net;
+        let may_stop =
+            || self.limits.values().any(|limit| limit.actions().any(|action| action == Action::StopInput));
+        !listen.is_empty() || !lanes.is_empty() || floor.or(*ceiling).is_some() || may_stop()
+    }
 }
 
 impl Settings for PathSettings {
     const NOUN: &str = "path";
     const KEYS: Vocabulary = Vocabulary {
         known: PATH_KEYS.split_at(PATH_KEYS.len() - 1).0,
-        unbuilt: &["unit", "container", "pod", "vm", "user", "net"],
+        unbuilt: &["unit", "container", "pod", "vm", "user"],
     };
 
     fn read(keys: &Keys) -> Result<Self, KeyError> {
@@ -93,6 +115,7 @@ impl Settings for PathSettings {
             reservation: read_reservation(keys)?,
             limits,
             ending: Ending::from_keys(keys)?,
+            net: NetSettings::read(keys)?,
         })
     }
 }
@@ -107,7 +130,7 @@ pub struct TemplateSettings {
 
 impl Settings for TemplateSettings {
     const NOUN: &str = "template";
-    const KEYS: Vocabulary = Vocabulary { known: PATH_KEYS.split_at(1).1, unbuilt: &["net"] };
+    const KEYS: Vocabulary = Vocabulary { known: PATH_KEYS.split_at(2).1, unbuilt: &[] };
 
     fn read(keys: &Keys) -> Result<Self, KeyError> {
         Ok(Self { path: PathSettings::read(keys)?, concurrency: keys.read("concurrency", parse_count)? })
@@ -141,6 +164,7 @@ pub struct HostSettings {
     pub reservable: Bandwidth,
     pub metrics: Option<SocketAddr>,
     pub classes: BTreeMap<Class, Quota>,
+    pub network: NetworkSettings,
 }
 
 impl Default for HostSettings {
@@ -159,8 +183,12 @@ impl Settings for HostSettings {
             "class.CLASS.quota.memory",
             "class.CLASS.quota.threads",
             "class.CLASS.quota.paths",
+            "network.interfaces",
+            "network.hook",
+            "network.link_rate",
+            "network.class.NAME",
         ],
-        unbuilt: &["network", "rule"],
+        unbuilt: &["rule"],
     };
 
     fn read(keys: &Keys) -> Result<Self, KeyError> {
@@ -171,6 +199,7 @@ impl Settings for HostSettings {
                 .read("metrics.listen", parse_listen)?
                 .unwrap_or(Some((Ipv4Addr::LOCALHOST, 19741).into())),
             classes: Class::iter().map(quota).collect::<Result<_, _>>()?,
+            network: NetworkSettings::read(keys)?,
         })
     }
 }
@@ -252,7 +281,10 @@ pub(crate) mod tests {
             ("limit.memory=1G", "limit.memory: unknown key; did you mean limit.memory.max?"),
             ("protect=true limit.memory.max=1G", "protect: a protected path is never a victim"),
             ("destroy.signal=SIGKILL", "destroy.signal: \"KILL\" is not a signal to stop with"),
-            ("net.listen=tcp/80", "net.listen: this key is not built yet"),
+            ("pod=web", "pod: this key is not built yet"),
+            ("net.listen=80", "net.listen: \"80\" is not a protocol and port"),
+            ("net.syn.untrusted.burst=5", "net.syn.untrusted.burst: this has no effect without"),
+            ("net.egress.reserve=2MB/s net.egress.max=8Mbit", "net.egress.reserve: 2MB/s is more than"),
             ("cgroup=/ cgroup=/a", "cgroup: this key is given twice"),
             ("cgroup=/", "cgroup: the root cgroup"),
         ] {

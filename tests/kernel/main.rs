@@ -1,6 +1,7 @@
 //! Tests on a real kernel. The first module in a test's name is the machine it needs, which
 //! `guest/run-tests` boots.
 
+mod network;
 mod one_cpu;
 mod stock;
 mod stress;

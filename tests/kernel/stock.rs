@@ -43,3 +43,17 @@ fn without_sched_ext_limits_hold_but_for_run_time() {
     assert_near("CPU time", &[agent.usage("cpu_time", "cpu_usage_seconds")], &[0.6], 0.1);
     assert_eq!(agent.usage("semaphores", "semaphores"), 0.0);
 }
+
+#[test]
+fn without_sched_ext_the_gate_admits_by_class() {
+    let (lab, wire) = (Lab::start(), wire::Wire::lay());
+    lab.configure("network.toml", wire::NETWORK);
+    let agent = Agent::start();
+    let _server =
+        agent.path("web", "net.syn.untrusted.half_open=8 net.syn.untrusted.overflow=drop").serve("80");
+    wire.under_attack(80, 200, || {
+        wait_until("the class is full", ms(10_000), || wire::half_open("").len() == 8);
+        assert!(wire.fetches(wire::TRUSTED[0], 80) && !wire.fetches(wire::STRANGERS[0], 80));
+        assert_eq!(wire::half_open("").len(), 8);
+    });
+}

@@ -1,7 +1,10 @@
 //! What a tenant or an operator can do to the scheduler, on 1, 2 and 8 CPUs. Through each, it must
 //! stay attached and a shell must answer. `SOAK=1` runs the long forms.
 
+use pathwarden_tests::frames::{Frame, RST};
+use pathwarden_tests::wire::{NETWORK, Wire, forged, half_open};
 use pathwarden_tests::*;
+use std::sync::Barrier;
 use std::time::Duration;
 
 fn length(usual: u64, soak: u64) -> Duration {
@@ -122,6 +125,37 @@ fn cgroups_and_paths_churn_under_throttled_tasks() {
         }
     };
     host.endure(length(10, 120), || (0..10).for_each(|_| step()));
+}
+
+#[test]
+fn the_half_open_cap_holds_with_every_cpu_receiving() {
+    let (lab, wire) = (Lab::start(), Wire::lay());
+    // At tcx, each sender's CPU receives for itself.
+    lab.configure("network.toml", &format!("{NETWORK}hook = \"tcx\""));
+    let agent = Agent::start();
+    let _server =
+        agent.path("web", "net.syn.untrusted.half_open=64 net.syn.untrusted.overflow=drop").serve("80");
+    let (mut random, end) = (fastrand::Rng::with_seed(1), now() + length(3, 60));
+    while now() < end {
+        let mut syns = || Vec::from_iter((0..100).map(|_| Frame::syn(forged(&mut random), 80)));
+        let (batches, start) = (Vec::from_iter((0..lab.cpus()).map(|_| syns())), Barrier::new(lab.cpus()));
+        std::thread::scope(|scope| {
+            for (cpu, batch) in batches.iter().enumerate() {
+                let (wire, start, mut mask) = (&wire, &start, rustix::thread::CpuSet::new());
+                mask.set(cpu);
+                scope.spawn(move || {
+                    rustix::thread::sched_setaffinity(None, &mask).unwrap();
+                    start.wait();
+                    batch.iter().for_each(|syn| wire.send(syn));
+                });
+            }
+        });
+        let held = half_open("");
+        assert_eq!(held.len(), 64);
+        held.into_iter()
+            .for_each(|source| wire.send(&Frame { flags: RST, sequence: 1001, ..Frame::syn(source, 80) }));
+        std::thread::sleep(ms(100));
+    }
 }
 
 #[test]

@@ -104,6 +104,13 @@ impl Cgroup {
         process
     }
 
+    /// Starts `load serve ARGUMENTS` in here, and waits until it listens.
+    pub fn serve(&self, arguments: &str) -> Process {
+        let mut process = self.run(&format!("serve {arguments}"));
+        process.await_word();
+        process
+    }
+
     pub fn spin(&self, threads: usize) -> Process {
         self.run(&format!("spin {threads}"))
     }

@@ -132,6 +132,7 @@ impl Lab {
     fn clean(&self) {
         let _ = fs::remove_dir_all("/sys/fs/bpf/pathwarden");
         let _ = fs::remove_dir_all("/sys/fs/bpf/pathwarden-accounts");
+        let _ = fs::remove_dir_all(crate::wire::GATE_PINS);
         wait_until("the scheduler is gone", ms(60_000), || scheduler().is_none());
         // The kernel frees its maps later, which takes CPU time from whatever is measured next.
         std::thread::sleep(ms(700));

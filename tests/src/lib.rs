@@ -4,11 +4,13 @@
 mod agent;
 mod cgroup;
 mod fifo;
+pub mod frames;
 mod lab;
 pub mod mix;
 pub mod nginx;
 mod process;
 pub mod supply;
+pub mod wire;
 
 pub use agent::{Agent, Metrics, Outcome, as_user, job, limit, pathctl, pathctl_as};
 pub use cgroup::{Cgroup, shares};

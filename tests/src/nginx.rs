@@ -2,6 +2,7 @@
 
 use crate::{Cgroup, Process, ms, shell, wait_until};
 
+pub const PORT: u16 = 8080;
 pub const ADDRESS: &str = "127.0.0.1:8080";
 
 const SETTINGS: &str = "
@@ -10,7 +11,7 @@ events {}
 http {
     access_log off; keepalive_requests 1000000;
     client_body_temp_path /run; proxy_temp_path /run; fastcgi_temp_path /run; uwsgi_temp_path /run; scgi_temp_path /run;
-    server { listen 127.0.0.1:8080; root /run/www; }
+    server { listen 8080; listen [::]:8080; root /run/www; }
 }";
 
 /// Its `/page` has 4,096 bytes.
@@ -20,4 +21,10 @@ pub fn start(cgroup: &Cgroup) -> Process {
     let nginx = cgroup.script("exec $WEB_SERVER -e /run/nginx.log -c /run/nginx.conf");
     wait_until("nginx listens", ms(600_000), || std::net::TcpStream::connect(ADDRESS).is_ok());
     nginx
+}
+
+/// The requests a second in a report of wrk's.
+pub fn request_rate(report: &str) -> f64 {
+    assert!(!report.contains("Non-2xx"), "{report}");
+    report.lines().find_map(|line| line.strip_prefix("Requests/sec:")?.trim().parse().ok()).unwrap()
 }

@@ -35,6 +35,9 @@ pub struct Event {
     pub limit: Option<f64>,
     /// Who made the request.
     pub uid: Option<u32>,
+    /// Whether its client was penalised. Only root may see who that is.
+    #[serde(default)]
+    pub penalised: bool,
     pub reclaimed: BTreeMap<Reclaimed, f64>,
     /// What could not be done, or could not be reclaimed.
     pub problems: Vec<String>,

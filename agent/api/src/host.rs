@@ -1,12 +1,13 @@
 //! Where Pathwarden keeps things, and what the kernel says of sched_ext. `pathctl` uses this to
 //! work without the agent.
 
-use crate::knobs;
+use crate::{cookies, knobs, qdisc};
 use pathwarden_policies::CgroupPath;
 use std::fs;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 pub const CONFIG_DIR: &str = "/etc/pathwarden";
@@ -19,6 +20,7 @@ pub const STATE_LINK: &str = "/run/pathwarden/state";
 pub const BPF_FS: &str = "/sys/fs/bpf";
 pub const PINS: &str = "/sys/fs/bpf/pathwarden";
 pub const ACCOUNT_PINS: &str = "/sys/fs/bpf/pathwarden-accounts";
+pub const GATE_PINS: &str = "/sys/fs/bpf/pathwarden-gate";
 
 const SCHED_EXT: &str = "/sys/kernel/sched_ext";
 const OLDEST_KERNEL: (u32, u32) = (6, 18);
@@ -128,6 +130,23 @@ pub fn unless_missing(result: io::Result<()>) -> io::Result<()> {
     }
 }
 
+/// The numbers that the files in `folder` are named by.
+pub(crate) fn numbered_files<T: std::str::FromStr>(folder: &Path) -> Vec<T> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// What `command` prints. If it fails, its complaint is the error.
+pub(crate) fn output_of(command: &mut Command) -> io::Result<Vec<u8>> {
+    let program = command.get_program().display().to_string();
+    let failure = |cause: &str| io::Error::other(format!("{program}: {}", cause.trim()));
+    match command.stdin(Stdio::null()).env_remove("NOTIFY_SOCKET").output() {
+        Ok(output) if output.status.success() => Ok(output.stdout),
+        Ok(output) => Err(failure(&String::from_utf8_lossy(&output.stderr))),
+        Err(error) => Err(failure(&error.to_string())),
+    }
+}
+
 /// Removes the scheduler's pins, and waits until the kernel has gone back to its own.
 pub fn detach() -> io::Result<()> {
     const PATIENCE: Duration = Duration::from_secs(30);
@@ -147,9 +166,15 @@ pub fn detach_accounts() -> io::Result<()> {
     unless_missing(fs::remove_dir_all(ACCOUNT_PINS))
 }
 
+/// Removes the gate, and puts back what it borrowed.
+pub fn detach_gate() -> io::Result<()> {
+    let unpinned = unless_missing(fs::remove_dir_all(GATE_PINS)).and(qdisc::give_back_unless(|_| false));
+    cookies::borrowed().into_iter().map(cookies::give_back).fold(unpinned, Result::and)
+}
+
 /// Undoes all that any agent has done to the kernel, as far as it can.
 pub fn return_to_stock() -> io::Result<()> {
-    detach().and(detach_accounts()).and(knobs::give_back_unless(|_, _| false))
+    detach().and(detach_gate()).and(detach_accounts()).and(knobs::give_back_unless(|_, _| false))
 }
 
 /// The mark that `pathctl off` leaves. While it is there, no agent attaches the scheduler.

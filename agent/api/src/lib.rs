@@ -1,11 +1,13 @@
 //! What the agent and its clients share: the varlink protocol, and where things are on a host.
 
 mod client;
+pub mod cookies;
 mod events;
 pub mod files;
 pub mod host;
 pub mod knobs;
 mod protocol;
+pub mod qdisc;
 pub mod systemd;
 mod usage;
 mod views;

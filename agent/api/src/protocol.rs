@@ -2,6 +2,7 @@
 
 use pathwarden_policies::{KeyError, Keys, OwnerName, PathName};
 use serde::{Deserialize, Serialize};
+use std::net::IpAddr;
 
 pub const INTERFACE: &str = include_str!("io.pathwarden.varlink");
 pub const MAX_REQUEST_BYTES: usize = 1 << 20;
@@ -65,6 +66,21 @@ pub enum Call {
     KillOwner(End<OwnerName>),
     #[serde(rename = "io.pathwarden.Owners")]
     Owners { name: Option<OwnerName> },
+    #[serde(rename = "io.pathwarden.Penalise")]
+    Penalise {
+        address: IpAddr,
+        duration: String,
+        #[serde(default)]
+        dry_run: bool,
+    },
+    #[serde(rename = "io.pathwarden.Pardon")]
+    Pardon {
+        address: Option<IpAddr>,
+        #[serde(default)]
+        dry_run: bool,
+    },
+    #[serde(rename = "io.pathwarden.Penalties")]
+    Penalties {},
     #[serde(rename = "io.pathwarden.Events")]
     Events {
         #[serde(default)]

@@ -3,7 +3,7 @@
 use pathwarden_policies::CgroupPath;
 use std::io;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 pub fn is_running() -> bool {
     Path::new("/run/systemd/system").is_dir()
@@ -24,12 +24,6 @@ pub fn unit_of(cgroup: &CgroupPath) -> Option<&str> {
 /// Runs `systemctl COMMAND… -- OPERAND…`.
 pub fn control(command: &[&str], operands: &[&str]) -> io::Result<()> {
     let mut systemctl = Command::new("systemctl");
-    systemctl.args(command).arg("--").args(operands).stdin(Stdio::null());
-    let output = systemctl.env("SYSTEMD_BUS_TIMEOUT", "5").env_remove("NOTIFY_SOCKET").output()?;
-    match output.status.success() {
-        true => Ok(()),
-        false => {
-            Err(io::Error::other(format!("systemctl: {}", String::from_utf8_lossy(&output.stderr).trim())))
-        }
-    }
+    systemctl.args(command).arg("--").args(operands).env("SYSTEMD_BUS_TIMEOUT", "5");
+    crate::host::output_of(&mut systemctl).map(drop)
 }

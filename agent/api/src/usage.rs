@@ -35,6 +35,8 @@ pub enum Measure {
     CpuOverrunSeconds,
     /// The part of the CPU time used that went on interrupts.
     CpuInterruptedSeconds,
+    /// Softirq time that its incoming packets took, whichever task that interrupted.
+    CpuReceivingSeconds,
     /// Time in which some thread waited for a CPU.
     CpuWaitingSeconds,
     /// Time held back by a hard budget or by the cgroup's own cpu.max.

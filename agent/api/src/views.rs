@@ -2,10 +2,12 @@
 
 use crate::{ActionCount, HostUse, Usage};
 use pathwarden_policies::limits::{Action, Resource};
+use pathwarden_policies::network::{ClassName, Hook, Verdict};
 use pathwarden_policies::owners::{Allowance, Class};
 use pathwarden_policies::{Algorithm, CgroupPath, Cpu, Keys, OwnerName, PathName};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use strum::{Display, EnumIter};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,6 +85,43 @@ pub struct PathView {
     /// The limits that it is past, and the action in effect for each.
     pub breaches: BTreeMap<Resource, Action>,
     pub actions: Vec<ActionCount>,
+    pub verdicts: Vec<VerdictCount>,
+}
+
+/// How many packets from one source class have had one verdict.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct VerdictCount {
+    pub class: ClassName,
+    pub verdict: Verdict,
+    pub dropped: bool,
+    pub packets: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct InterfaceView {
+    pub name: String,
+    /// Where the kernel says that we are attached.
+    pub hook: Option<Hook>,
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct NetworkView {
+    pub interfaces: Vec<InterfaceView>,
+    /// The inodes of the network namespaces in which every SYN gets a cookie for now.
+    pub cookies: Vec<u64>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Penalty {
+    /// For IPv6, the start of a /64.
+    pub address: IpAddr,
+    pub remaining_seconds: f64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Penalties {
+    pub penalties: Vec<Penalty>,
 }
 
 /// The paths that one owner has run from a template, living and dead.
@@ -178,6 +217,7 @@ pub struct Status {
     pub unbound: Vec<PathName>,
     pub unadmitted: Vec<PathName>,
     pub throttling: Vec<ThrottlingView>,
+    pub network: NetworkView,
     pub metrics: Option<String>,
     pub problems: Vec<String>,
 }

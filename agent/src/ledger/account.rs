@@ -6,10 +6,12 @@ use super::{Figures, Sums};
 use crate::conduct::Conduct;
 use crate::now;
 use crate::reading::{self, Reading, nanoseconds};
-use pathwarden_api::Cause;
 use pathwarden_api::Measure::{self, *};
+use pathwarden_api::{Cause, VerdictCount};
 use pathwarden_bpf::{CgroupId, Counters};
 use pathwarden_policies::Bandwidth;
+use pathwarden_policies::network::{ClassName, NetSettings, Verdict};
+use pathwarden_xdp::Observed;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -30,12 +32,14 @@ struct Deprivation {
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Account {
     pub sums: Sums,
     #[serde(skip)]
     pub levels: Figures,
     pub intruder: Option<String>,
     pub conduct: Conduct,
+    pub verdicts: Vec<VerdictCount>,
     /// What has been added to the sums here, and not yet to the owner's.
     #[serde(skip)]
     pub(super) unposted: Sums,
@@ -46,6 +50,7 @@ pub struct Account {
     reservation: Feed<Measure>,
     fair: Feed<Measure>,
     losses: Feed<Cause>,
+    gate: BTreeMap<ClassName, Feed<Verdict>>,
     /// Counted by paths inside this one, and still to be taken off its own growth.
     ceded: Figures,
     /// The CPU time that the scheduler has counted since the cgroup was last read.
@@ -112,6 +117,26 @@ impl Account {
         self.post(&growth);
         self.levels.extend(&levels);
         levels
+    }
+
+    /// `net` has been in force since the last call.
+    pub fn observe_gate(&mut self, Observed { serial, packets }: Observed, net: &NetSettings) {
+        for (class, counted) in packets {
+            let growth = self.gate.entry(class.clone()).or_default().observe((serial, 0), counted);
+            let lane = net.lanes.get(&class).cloned().unwrap_or_default();
+            // One that a rule can give is shown from zero, so that its first rise can be seen.
+            for (verdict, packets) in
+                growth.into_iter().filter(|&(verdict, grown)| grown > 0 || lane.can_give(verdict))
+            {
+                let key = (&class, verdict, lane.drops(verdict));
+                match self.verdicts.binary_search_by(|old| (&old.class, old.verdict, old.dropped).cmp(&key)) {
+                    Ok(at) => self.verdicts[at].packets += packets,
+                    Err(at) => self
+                        .verdicts
+                        .insert(at, VerdictCount { class: class.clone(), verdict, dropped: key.2, packets }),
+                }
+            }
+        }
     }
 
     pub fn observe_cap(&mut self, source: (u64, CgroupId), throttled: Duration) {

@@ -1,9 +1,10 @@
 use crate::desk::Desk;
 use crate::survey;
 use pathwarden_api::{
-    ActionCount, Cause, Failure, Measure, OwnerView, Owners, PathState, PathView, SchedulerState, Status,
-    Usage,
+    ActionCount, Cause, Failure, Measure, NetworkView, OwnerView, Owners, PathState, PathView,
+    SchedulerState, Status, Usage, VerdictCount,
 };
+use pathwarden_policies::network::Hook;
 use pathwarden_policies::{OwnerName, PathName};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, text};
@@ -206,6 +207,37 @@ impl Page<'_> {
         self.family(Gauge, "path_state", "One for the state that the path is in.", states)
     }
 
+    fn network(&mut self, network: &NetworkView, paths: &[PathView]) -> fmt::Result {
+        let verdicts = paths.iter().flat_map(|path| {
+            path.verdicts.iter().map(|VerdictCount { class, verdict, dropped, packets }| {
+                let more = vec![
+                    ("class", class.to_string()),
+                    ("verdict", verdict.to_string()),
+                    ("dropped", dropped.to_string()),
+                ];
+                ([labels(&path.name, &path.owner), more].concat(), *packets as f64)
+            })
+        });
+        self.family(
+            Counter,
+            "net_verdicts_total",
+            "Packets that the gate judged, by source class.",
+            verdicts,
+        )?;
+        let hooks = network.interfaces.iter().flat_map(|interface| {
+            let name = vec![("interface", interface.name.clone())];
+            Hook::iter().map(move |hook| (with(&name, "hook", hook), f64::from(interface.hook == Some(hook))))
+        });
+        self.family(Gauge, "net_attached", "One for the hook at which an interface drops early.", hooks)?;
+        let namespaces = network.cookies.len() as f64;
+        self.single(
+            Gauge,
+            "net_cookie_namespaces",
+            "Network namespaces in which every SYN gets a cookie for now.",
+            namespaces,
+        )
+    }
+
     fn owners(&mut self, Owners { owners, templates, host_cpu_seconds }: &Owners) -> fmt::Result {
         let templates =
             || templates.iter().map(|template| (labels(&template.name, &template.owner), template));
@@ -239,6 +271,7 @@ impl Collector for Snapshot {
         let mut page = Page(encoder);
         page.host(&self.status)?;
         page.paths(&self.paths)?;
+        page.network(&self.status.network, &self.paths)?;
         page.ledger(&self.counted())?;
         page.owners(&self.owners)
     }

@@ -137,6 +137,12 @@ impl Warden {
             return Ok(());
         }
 
+        if let Some(key) = changes.keys().find(|key| key.split('.').next() == Some("net")) {
+            deny!(
+                "only root may change {}, since ports, links and penalties are the whole host's",
+                key.escape_debug()
+            );
+        }
         if !keys.contains_key("owner") {
             *keys = keys.clone().with("owner", self.only_owner(caller, provenance.template.as_ref())?);
         }

@@ -68,9 +68,13 @@ impl Warden {
         }
 
         let names: Vec<PathName> = staged.keys().cloned().collect();
+        if old_terms.network != self.terms.network {
+            self.sample_gate_for_all();
+        }
         self.enter(staged, &released, &mut plan);
         self.holdings = holdings;
         self.commit(&mut plan);
+        plan.has_new_terms = !Rc::ptr_eq(&old_terms, &self.terms);
         let in_force = self.deploy(plan);
         released.iter().for_each(|name| drop(self.ledger.edit().paths.remove(name)));
         if !Rc::ptr_eq(&old_terms, &self.terms) {
@@ -132,6 +136,7 @@ impl Warden {
             .tenancy
             .check_quotas(&holdings, (&self.terms.tenancy, &self.holdings))
             .map_err(Failure::refused)?;
+        self.check_network(staged, released, terms)?;
         Ok(holdings)
     }
 
@@ -214,6 +219,9 @@ impl Warden {
             limits.get(resource).is_some_and(|limit| old.and_then(|old| old.get(resource)) != Some(limit))
         };
         anyhow::ensure!(!self.is_off || !limits.keys().any(is_new), "cannot limit \"{name}\": {OFF}");
+        let has_new_rules = path.settings().is_gated()
+            && self.paths.get(name).is_none_or(|old| old.settings().net != path.settings().net);
+        anyhow::ensure!(!self.is_off || !has_new_rules, "cannot give \"{name}\" network rules: {OFF}");
         if is_new(&Resource::RunTime) {
             self.attachment.check().with_context(|| format!("cannot limit the run_time of \"{name}\""))?;
         }
@@ -244,6 +252,9 @@ impl Warden {
             self.attach()?;
         } else if has_limit(|_| true) {
             self.attach_hooks()?;
+        }
+        if !self.is_off && staged.values().any(|path| path.settings().is_gated()) {
+            self.open_gate()?;
         }
         Ok(())
     }

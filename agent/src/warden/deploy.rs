@@ -102,6 +102,7 @@ impl Warden {
         if !needed && (was_live || self.attachment.retry_at().is_some()) {
             self.lose_scheduler();
         }
+        self.deploy_network(&plan.touched, plan.has_new_terms);
         if self.accounting.has_lingered(is_counting) || (self.is_off && self.accounting.hooks.is_some()) {
             self.lose_hooks();
         }

@@ -124,6 +124,7 @@ impl Warden {
 
     fn enforce(&mut self, name: &PathName) {
         self.enforce_knobs(name);
+        self.enforce_input(name);
         self.enforce_cpu_limits(name);
         let (limits, spell) = (&self.paths[name].settings().limits, self.spell(name));
         let totals = &self.ledger.paths[name].sums.totals;

@@ -25,10 +25,11 @@ impl Warden {
                 Input::Bell => self.follow_bell(),
                 Input::Cgroups => self.follow_cgroups(),
                 Input::Scheduler => self.follow_scheduler(),
-                Input::Devices if self.inputs.cpus_changed() => self.follow_cpus(),
+                Input::Pleas => self.follow_pleas(),
+                Input::Devices => self.follow_devices(),
                 Input::JobEnded(name) if self.stop_following(&name) => self.end_job(&name),
                 Input::Desk => self.desk.answer_knocks(),
-                Input::Devices | Input::JobEnded(_) => {}
+                Input::JobEnded(_) => {}
             }
             self.act();
         }
@@ -41,11 +42,18 @@ impl Warden {
     fn next_alarm(&self) -> Option<Duration> {
         let handovers = self.reaps.values().map(|reap| reap.handover_at());
         let (sweep, save) = (self.kernel.deployment.next_sweep(), self.ledger.save_at());
-        [sweep, save, self.attachment.retry_at(), self.accounting.detach_at, self.vigil.next_alarm()]
-            .into_iter()
-            .chain(handovers)
-            .flatten()
-            .min()
+        [
+            sweep,
+            save,
+            self.attachment.retry_at(),
+            self.accounting.detach_at,
+            self.vigil.next_alarm(),
+            self.network.next_alarm(),
+        ]
+        .into_iter()
+        .chain(handovers)
+        .flatten()
+        .min()
     }
 
     fn on_alarm(&mut self) {
@@ -53,6 +61,7 @@ impl Warden {
         self.keep_vigil();
         self.hand_over_slow_reaps();
         self.sweep();
+        self.tend_network();
         if is_due(self.attachment.retry_at()) || is_due(self.accounting.detach_at) {
             self.deploy(Plan::default());
         }
@@ -135,6 +144,16 @@ impl Warden {
         }
         self.book_all(&self.copies_of(names), &mut plan);
         plan
+    }
+
+    fn follow_devices(&mut self) {
+        let [cpus, interfaces] = self.inputs.changes_under(["@/devices/system/cpu/", "/net/"]);
+        if cpus {
+            self.follow_cpus();
+        }
+        if interfaces {
+            self.follow_interfaces();
+        }
     }
 
     /// Only a lost CPU lets one path displace another. A tenant can narrow its own

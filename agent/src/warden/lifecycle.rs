@@ -53,6 +53,7 @@ impl Warden {
             jobs: Default::default(),
             orphans: Default::default(),
             attachment: Attachment::inherit(),
+            network: Default::default(),
             kernel: Default::default(),
             ledger: Ledger::open(),
             cgroup_names: Default::default(),
@@ -177,6 +178,7 @@ impl Warden {
     /// Returns the host to stock. Definitions stay stored, and processes go on.
     pub fn shut_down(&mut self) -> Result<()> {
         self.lose_scheduler();
+        self.close_gate();
         self.lose_hooks();
         self.ledger.save();
         self.home.close_workshops();

@@ -119,7 +119,11 @@ impl Warden {
             self.cut.remove(name);
             return;
         };
-        let Some(subject) = path.subject(Depth::default()) else { return self.note_standing(name) };
+        let subject = path.subject(Depth::default());
+        if !matches!(look, Look::Nothing) {
+            self.sample_gate(name);
+        }
+        let Some(subject) = subject else { return self.note_standing(name) };
         let (id, books) = (subject.id, self.ledger.paths.get(name).cloned().unwrap_or_default());
         // A thread that stays past its run time rings at every switch, so only a survey answers it.
         let is_ringing =

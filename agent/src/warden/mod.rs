@@ -2,7 +2,7 @@
 //!
 //! Requests and files become edits (`requests`, `jobs`, `owners`, `config`), which are vetted
 //! (`access`), planned against the admission book and stored (`change`), then made so in the kernel
-//! (`deploy`). What happens to the host comes in through `follow` and `measure`. `enforce` holds
+//! (`deploy`, `network`). What happens to the host comes in through `follow` and `measure`. `enforce` holds
 //! paths to their limits, `reap` ends them, and `report` says how things stand.
 
 mod access;
@@ -14,7 +14,9 @@ mod follow;
 mod jobs;
 mod lifecycle;
 mod measure;
+mod network;
 mod owners;
+mod penalties;
 mod plan;
 mod reap;
 mod report;
@@ -150,6 +152,7 @@ pub struct Warden {
     is_off: bool,
     accounting: Accounting,
     attachment: Attachment,
+    network: network::Network,
     kernel: Kernel,
     ledger: Ledger,
     cgroup_names: HashMap<CgroupId, String>,

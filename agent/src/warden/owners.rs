@@ -7,6 +7,7 @@ use crate::ledger::{Figures, Sums, add};
 use crate::store::{Kind, Record};
 use pathwarden_api::{Edit, Failure, OwnerView, Owners, TemplateView};
 use pathwarden_policies::config::{Config, Entry};
+use pathwarden_policies::network::NetworkSettings;
 use pathwarden_policies::owners::{Allowance, OwnerSettings, Tenancy};
 use pathwarden_policies::{Bandwidth, OwnerName, PathName, Settings, TemplateSettings};
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,6 +17,7 @@ use strum::IntoEnumIterator;
 #[derive(PartialEq)]
 pub(super) struct Terms {
     pub reservable: Bandwidth,
+    pub network: NetworkSettings,
     pub tenancy: Tenancy,
     pub owners: BTreeMap<OwnerName, Definition<OwnerSettings>>,
     pub templates: BTreeMap<PathName, Entry<TemplateSettings>>,
@@ -36,6 +38,7 @@ impl Terms {
         let tenancy = Tenancy { owners: settings, classes: config.host.classes.clone() };
         Ok(Rc::new(Self {
             reservable: config.host.reservable,
+            network: config.host.network.clone(),
             tenancy,
             owners,
             templates: config.templates.clone(),

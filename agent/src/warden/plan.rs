@@ -19,6 +19,7 @@ pub(super) struct Plan {
     pub refused: Vec<(PathName, Refusal)>,
     /// Cgroups that paths have left, above which less may need withholding.
     pub vacated: Vec<CgroupPath>,
+    pub has_new_terms: bool,
 }
 
 impl Path {

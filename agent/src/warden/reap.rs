@@ -107,6 +107,7 @@ impl Warden {
             measured,
             limit,
             uid,
+            penalised: false,
             reclaimed: BTreeMap::new(),
             problems: Vec::new(),
         }
@@ -223,6 +224,8 @@ impl Warden {
         outcome.count(Reclaimed::Processes, processes.len() as f64);
         let namespaces =
             if may_have_remnants(&victim) { Namespaces::of(&processes) } else { Namespaces::default() };
+        // Only a limit blames a client, whose connection goes with the processes.
+        let culprit = verdict.figures.and_then(|_| self.culprit(name));
         let at_once = verdict.action == Action::Kill && systemd::unit_of(&path.cgroup).is_none();
         let is_killed = at_once && victim.kill().is_ok();
 
@@ -230,8 +233,10 @@ impl Warden {
             (Some(verdict.action).filter(|_| verdict.rule != EXIT), path.settings().ending.clone());
         let cleanup = Cleanup { victim: victim.clone(), action, ending, nested, namespaces, workshop: None };
         let dying = Some((if is_killed { now() + QUICK_DEATH } else { now() }, cleanup));
+        let penalised = culprit.map(|culprit| self.penalise_culprit(culprit).map_err(std::io::Error::other));
+        let penalised = penalised.and_then(|given| outcome.note("penalise its client", given)).is_some();
         let reap = Reap {
-            event: self.draft(name, verdict),
+            event: Event { penalised, ..self.draft(name, verdict) },
             payer: path.payer(),
             victim,
             outcome,

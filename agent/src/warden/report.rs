@@ -38,6 +38,8 @@ impl Warden {
             self.attachment.view().reason.map(|reason| format!("limit.run_time is not in force: {reason}"))
         };
         match () {
+            _ if path.settings().is_gated() && self.is_off => self.attachment.absence(),
+            _ if path.settings().is_gated() && self.network.failure.is_some() => self.network.failure.clone(),
             _ if limits.is_empty() => None,
             _ if self.is_off => self.attachment.absence(),
             _ if self.accounting.hooks.is_none() => self.accounting.failure.clone(),
@@ -120,6 +122,7 @@ impl Warden {
                 .filter_map(|(&resource, breach)| Some((resource, breach.in_effect()?)))
                 .collect(),
             actions: account.sums.actions.clone(),
+            verdicts: account.verdicts.clone(),
         }
     }
 
@@ -161,6 +164,7 @@ impl Warden {
             .chain(owners)
             .chain(missing)
             .chain(excess)
+            .chain(self.network_problems())
             .collect()
     }
 
@@ -205,6 +209,7 @@ impl Warden {
                 .collect(),
             unadmitted: self.unadmitted.keys().cloned().collect(),
             metrics: self.metrics.iter().flatten().find_map(|endpoint| Some(endpoint.address()?.to_string())),
+            network: self.network_view(),
             problems: self.problems(),
             throttling: self.throttling(),
         }

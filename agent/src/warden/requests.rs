@@ -31,6 +31,10 @@ pub(super) fn not_found(name: &PathName) -> Failure {
     }
 }
 
+fn at_once(reply: impl serde::Serialize) -> Answer {
+    Answer::From(Duration::ZERO, json!(reply))
+}
+
 impl Warden {
     pub fn serve(&mut self, call: Call, caller: &Caller) -> Result<Answer, Failure> {
         match &call {
@@ -38,9 +42,11 @@ impl Warden {
             Call::Run(_) | Call::Destroy(_) | Call::Kill(_) | Call::KillOwner(_) => {}
             Call::Reload { .. } => require_root(caller, "reload")?,
             Call::Switch { .. } => require_root(caller, "turn Pathwarden off or on")?,
+            Call::Penalise { .. } | Call::Pardon { .. } | Call::Penalties {} => {
+                require_root(caller, "see or change penalties")?
+            }
             _ => require_root(caller, "change owners")?,
         }
-        let at_once = |owners| Answer::From(Duration::ZERO, json!(owners));
         let outcome = match call {
             Call::Create(Edit { name, settings, dry_run }) => {
                 let mut record = Record::new(Kind::Path, born_now(), settings.clone());
@@ -58,6 +64,11 @@ impl Warden {
             Call::CreateOwner(edit) => return self.create_owner(edit).map(at_once),
             Call::SetOwner(edit) => return self.set_owner(edit).map(at_once),
             Call::ReleaseOwner { name, dry_run } => return self.release_owner(&name, dry_run).map(at_once),
+            Call::Penalise { address, duration, dry_run } => {
+                return self.penalise(address.to_canonical(), &duration, dry_run).map(at_once);
+            }
+            Call::Pardon { address, dry_run } => return self.pardon(address, dry_run).map(at_once),
+            Call::Penalties {} => return Ok(at_once(self.penalties())),
             _ => return Err(Failure::invalid("this call changes nothing")),
         };
         outcome.map(|(changed, in_force)| Answer::From(in_force, json!(changed)))
@@ -219,9 +230,9 @@ impl Warden {
         turned.map_err(|error| Failure::refused(format!("cannot record the switch: {error}")))?;
         tracing::info!("switched {}", if on { "on" } else { "off" });
         self.attachment.retry_at_once();
-        self.accounting.failure = None;
+        (self.accounting.failure, self.network.failure) = (None, None);
         let in_force = self.deploy(Plan::default());
-        match self.attachment.absence().or(self.accounting.failure.clone()) {
+        match self.attachment.absence().or(self.accounting.failure.clone()).or(self.network.failure.clone()) {
             Some(reason) if on => Err(Failure::refused(format!("Pathwarden is on, but {reason}"))),
             _ => Ok(in_force),
         }

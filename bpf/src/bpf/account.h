@@ -2,10 +2,8 @@
 /* The maps that the accounting hooks (accounts/) own, and the scheduler borrows. */
 #pragma once
 
+#include "interrupts.h"
 #include "intf.h"
-#include "rules/portable.h"
-
-#define CACHE_LINE __attribute__((aligned(64)))
 
 #define BY_CGROUP_ID(name, value_type, entries)       \
 	struct {                                      \
@@ -17,28 +15,6 @@
 	} name SEC(".maps")
 
 BY_CGROUP_ID(accounts, struct pw_account, PW_MAX_PATHS);
-
-/* These nest: a handler runs inside a hard interrupt, and either may land on a softirq. */
-enum pw_interrupt {
-	IN_SOFTIRQ,
-	IN_HANDLER,
-	IN_HARDIRQ,
-	NR_INTERRUPT_KINDS,
-};
-
-struct pw_interrupts {
-	u64 total_ns;
-	u64 on_idle_ns;
-	u64 opened_ns[NR_INTERRUPT_KINDS]; /* the clock less total_ns at entry, or zero */
-} CACHE_LINE;
-
-/* By CPU. It is not a per-CPU map, because a task can be charged from another CPU. */
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY);
-	__uint(max_entries, PW_MAX_CPUS);
-	__type(key, u32);
-	__type(value, struct pw_interrupts);
-} interrupts SEC(".maps");
 
 /* The cgroup ids of accounts that the agent should read. The account says why. */
 struct {

@@ -144,6 +144,7 @@ struct pw_account {
 	u64 spells;
 	u64 spell_began_ns;
 	u64 interrupted_ns;
+	u64 receiving_ns;
 	struct pw_traffic received, sent;
 	u64 ipc_objects;
 	u64 ipc_size[PW_NR_IPC_KINDS]; /* semaphores, queues and bytes */
@@ -165,6 +166,8 @@ struct pw_census {
 	u64 descriptors;
 	u64 sockets;
 	u64 timers;
+	u64 clients;   /* that it has accepted connections from: 0, 1, or 2 for several */
+	u64 client[2]; /* one of them, as an IPv6 address */
 };
 
 /* A System V object, and the account that made it. */

@@ -28,6 +28,7 @@ pub fn event(event: &Event) -> String {
     line.extend(
         reclaimed.reduce(|list, part| format!("{list}, {part}")).map(|list| format!("; reclaimed {list}")),
     );
+    line.extend(event.penalised.then_some("; its client is penalised"));
     line.extend(event.problems.iter().map(|problem| format!("; problem: {problem}")));
     plain(&line)
 }

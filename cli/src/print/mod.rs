@@ -1,11 +1,13 @@
 //! Replies as text for people.
 
 mod events;
+mod network;
 mod owners;
 mod paths;
 mod usage;
 
 pub use events::{event, events};
+pub use network::penalties;
 pub use owners::{changed_owner, owner, owners};
 pub use paths::{changed, list, show};
 
@@ -111,6 +113,7 @@ pub fn status(status: &Status) -> String {
     facts.add("paths", status.paths);
     facts.add_each("  unbound", names(&status.unbound));
     facts.add_each("  unadmitted", names(&status.unadmitted));
+    facts.add_network(&status.network);
     facts.add(
         "metrics",
         status

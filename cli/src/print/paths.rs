@@ -103,6 +103,7 @@ pub fn show(path: &PathView) -> String {
         path.breaches.iter().map(|(resource, action)| format!("{}: {action}", resource.table())),
     );
     facts.add_usage(&path.usage);
+    facts.add_verdicts(&path.verdicts);
     facts.add_each("shortfall", path.reservation.as_ref().map(|_| total(shortfall(path))));
     for (cause, &lost) in path.shortfall_seconds.iter().filter(|(_, lost)| **lost > 0.0) {
         let intruder = path.intruder.as_ref().filter(|_| *cause == Cause::Realtime);

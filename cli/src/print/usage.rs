@@ -15,7 +15,7 @@ const ROWS: [(&str, &[(&str, Measure)]); 10] = [
     ("holds", &[("threads", Threads), ("descriptors", Descriptors), ("sockets", Sockets), ("timers", Timers)]),
     ("System V", &[("semaphores", Semaphores), ("shared memory", SharedMemoryBytes)]),
     ("block I/O", &[("read", IoReadBytes), ("written", IoWrittenBytes)]),
-    ("received", &[("", NetReceivedBytes), ("packets", NetReceivedPackets)]),
+    ("received", &[("", NetReceivedBytes), ("packets", NetReceivedPackets), ("CPU", CpuReceivingSeconds)]),
     ("sent", &[("", NetSentBytes), ("packets", NetSentPackets)]),
     ("denied", &[("memory", MemoryDenials), ("threads", ThreadDenials)]),
 ];

@@ -15,12 +15,13 @@ use strum::{Display, EnumIter, IntoEnumIterator};
 
 /// From the mildest to the harshest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, EnumIter)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Action {
     Log,
     Deny,
     Throttle,
+    StopInput,
     Freeze,
     Destroy,
     Kill,
@@ -72,9 +73,6 @@ impl Limit {
 }
 
 fn parse_action(resource: Resource, text: &str) -> Result<Action, Invalid> {
-    if text.trim().replace('_', "-").eq_ignore_ascii_case("stop-input") {
-        invalid!("stop-input is not built yet");
-    }
     let action = parse_word(text, "an action")?;
     match resource.obstacle_to(action) {
         Some(reason) => {
@@ -145,6 +143,9 @@ fn read_limit(keys: &Keys, resource: Resource) -> Result<Option<Limit>, KeyError
 }
 
 pub(crate) fn read(keys: &Keys) -> Result<Limits, KeyError> {
+    if keys.within("limit").next().is_none() {
+        return Ok(Limits::new());
+    }
     let limits = Resource::iter()
         .filter_map(|resource| Some(read_limit(keys, resource).transpose()?.map(|limit| (resource, limit))));
     limits.collect()
@@ -177,7 +178,6 @@ mod tests {
         for (line, message) in [
             ("limit.cpu_time.max=1s limit.cpu_time.action=deny", "deny cannot work on cpu_time"),
             ("limit.sockets.max=5 limit.sockets.action=throttle", "use log, freeze, destroy, kill"),
-            ("limit.sockets.max=5 limit.sockets.action=stop-input", "not built yet"),
             ("limit.cpu_time.max=1s", "say what happens at the limit"),
             ("limit.memory.action=kill", "no effect without limit.memory.max"),
             ("limit.memory.max=512", "below the least"),

@@ -53,18 +53,6 @@ pub struct OwnerSettings {
     pub quota: Quota,
 }
 
-pub(crate) const LISTS: [&str; 3] = ["users", "groups", "templates"];
-
-fn read_list<T: Ord>(
-    keys: &Keys,
-    key: &str,
-    parse: fn(&str) -> Result<T, Invalid>,
-) -> Result<BTreeSet<T>, KeyError> {
-    let items =
-        |text: &str| text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(parse).collect();
-    Ok(keys.read(key, items)?.unwrap_or_default())
-}
-
 fn parse_account(text: &str) -> Result<String, Invalid> {
     match text.contains(|c: char| c.is_control() || ":*".contains(c)) {
         true => Err(Invalid(format!("{text:?} is neither a name nor a number"))),
@@ -90,9 +78,9 @@ impl Settings for OwnerSettings {
 
     fn read(keys: &Keys) -> Result<Self, KeyError> {
         Ok(Self {
-            users: read_list(keys, "users", parse_account)?,
-            groups: read_list(keys, "groups", parse_account)?,
-            templates: read_list(keys, "templates", str::parse)?,
+            users: keys.read_list("users", parse_account)?,
+            groups: keys.read_list("groups", parse_account)?,
+            templates: keys.read_list("templates", str::parse)?,
             class: keys.read("class", |text| parse_word(text, "a class"))?.unwrap_or_default(),
             quota: Quota::read(keys, "quota")?,
         })

@@ -8,7 +8,7 @@ const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../policies/examples"
 
 /// Starts the agent on an example, and checks that each of its paths gets its reservation.
 fn follow(name: &str) -> (Lab, Agent) {
-    assert_eq!(fs::read_dir(FOLDER).unwrap().count(), 3, "each example has a test");
+    assert_eq!(fs::read_dir(FOLDER).unwrap().count(), 4, "each example has a test");
     let lab = Lab::start();
     lab.configure("example.toml", &fs::read_to_string(format!("{FOLDER}/{name}.toml")).unwrap());
     let agent = Agent::start();
@@ -58,4 +58,16 @@ fn a_shared_build_host() {
     builds.iter_mut().for_each(|build| build.begin(now()));
     let teams = ["compilers", "apps"].map(|team| Cgroup::at(&format!("pathwarden/@{team}")));
     assert_near("three builds and one", &shares(&teams.each_ref(), ms(1000)), &[0.5, 0.5], 0.03);
+}
+
+#[test]
+fn a_public_web_server() {
+    let (_lab, _agent) = follow("public-web-server");
+    let (wire, _server) = (wire::Wire::lay(), Cgroup::at("system.slice/nginx.service").serve("80"));
+    pathctl("penalty add 2001:db8:b::a").succeeded();
+    let served = wire.under_attack(80, 1000, || {
+        std::thread::sleep(ms(200));
+        [wire::TRUSTED[1], wire::STRANGERS[0], wire::STRANGERS[1]].map(|client| wire.fetches(client, 80))
+    });
+    assert_eq!((served, wire::half_open("").len()), ([true, true, false], 64));
 }

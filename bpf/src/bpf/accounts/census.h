@@ -5,8 +5,11 @@
  */
 #pragma once
 
+#include <bpf/bpf_endian.h>
+
 #include "lookup.h"
 
+#define AF_INET 2
 #define S_IFMT 0170000
 #define S_IFSOCK 0140000
 
@@ -30,6 +33,39 @@ static inline bool is_timerfd(struct file *file)
 	       word_at(file->f_path.dentry->d_name.name, 0) == start_of_name;
 }
 
+struct mptcp_sock___subflows {
+	struct sock *first;
+} __attribute__((preserve_access_index));
+
+/* Only an accepted connection has a backlog, and its first delivery is the end of its handshake. */
+static inline void count_client(struct file *file, struct pw_census *census)
+{
+	struct sock *socket = bpf_core_cast(file->private_data, struct socket)->sk;
+	const u64 *address;
+	u64 first, second;
+
+	if (socket->sk_type != SOCK_STREAM)
+		return;
+	if (socket->sk_protocol == IPPROTO_MPTCP && bpf_core_type_exists(struct mptcp_sock___subflows))
+		socket = bpf_core_cast(socket, struct mptcp_sock___subflows)->first;
+	if (socket->sk_protocol != IPPROTO_TCP || !socket->sk_max_ack_backlog ||
+	    !bpf_core_cast(socket, struct tcp_sock)->delivered)
+		return;
+	address = (const u64 *)&socket->__sk_common.skc_v6_daddr;
+	first = word_at(address, 0);
+	second = word_at(address, 1);
+	if (socket->__sk_common.skc_family == AF_INET) {
+		first = 0;
+		second = bpf_cpu_to_be64(0xffffULL << 32 | bpf_ntohl(socket->__sk_common.skc_daddr));
+	}
+	census->clients = census->clients > 1 || (census->clients && (first != census->client[0] ||
+								      second != census->client[1])) ?
+				  2 :
+				  1;
+	census->client[0] = first;
+	census->client[1] = second;
+}
+
 SUBPROG int count_descriptors(u64 files, struct pw_census *census)
 {
 	struct fdtable *table = BPF_CORE_READ((struct files_struct *)files, fdt);
@@ -46,10 +82,12 @@ SUBPROG int count_descriptors(u64 files, struct pw_census *census)
 				continue;
 			file = bpf_core_cast(file, struct file);
 			census->descriptors++;
-			if ((file->f_inode->i_mode & S_IFMT) == S_IFSOCK)
+			if ((file->f_inode->i_mode & S_IFMT) == S_IFSOCK) {
 				census->sockets++;
-			else if (is_timerfd(file))
+				count_client(file, census);
+			} else if (is_timerfd(file)) {
 				census->timers++;
+			}
 		}
 	}
 	return 0;

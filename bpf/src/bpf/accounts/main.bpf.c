@@ -9,9 +9,9 @@
 #include <asm-generic/errno-base.h>
 
 #include "census.h"
-#include "interrupts.h"
 #include "ipc.h"
 #include "sockets.h"
+#include "time.h"
 
 char _license[] SEC("license") = "GPL";
 

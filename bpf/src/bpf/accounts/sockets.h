@@ -20,9 +20,11 @@ static u64 sweep_target;
 static inline int count_packet(struct __sk_buff *context, bool sent)
 {
 	struct sock *socket = ((struct sk_buff *)bpf_cast_to_kern_ctx(context))->sk;
-	u64 id;
+	u64 id = 0;
 	struct pw_account *account = socket ? account_above(socket->sk_cgrp_data.cgroup, &id) : NULL;
 
+	if (!sent)
+		note_receipt(account ? id : 0);
 	if (account) {
 		struct pw_traffic *traffic = sent ? &account->sent : &account->received;
 

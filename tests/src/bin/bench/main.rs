@@ -3,15 +3,17 @@
 
 mod agent;
 mod containment;
+mod flood;
 mod latency;
 mod peers;
 mod switching;
 mod throughput;
+mod verdict;
 
 use pathwarden_tests::{now, shell, table};
 use std::time::Duration;
 
-const BENCHMARKS: [(&str, fn()); 9] = [
+const BENCHMARKS: [(&str, fn()); 12] = [
     ("mix", latency::tenant_mix),
     ("overrun", latency::overrun),
     ("wake-up", latency::wake_up),
@@ -20,6 +22,9 @@ const BENCHMARKS: [(&str, fn()); 9] = [
     ("throughput", throughput::run),
     ("agent", agent::run),
     ("runaway", containment::runaway),
+    ("verdict", verdict::run),
+    ("flood", flood::under_attack),
+    ("quiet", flood::without_attack),
     ("template", containment::template),
 ];
 

@@ -13,8 +13,7 @@ fn nginx() -> f64 {
     let report =
         work(&format!("wrk --threads 2 --connections 32 --duration 2 http://{}/page", nginx::ADDRESS));
     server.kill();
-    assert!(!report.contains("Non-2xx"), "{report}");
-    report.lines().find_map(|line| line.strip_prefix("Requests/sec:")?.trim().parse().ok()).unwrap()
+    nginx::request_rate(&report)
 }
 
 fn hackbench() -> f64 {

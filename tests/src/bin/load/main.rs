@@ -5,6 +5,7 @@ mod busy;
 mod holding;
 mod network;
 mod periodic;
+mod server;
 mod system;
 
 use clap::{Parser, Subcommand};
@@ -51,6 +52,8 @@ enum Load {
     Hold { what: holding::Resource, amount: usize },
     /// Fetch nginx's page without end, with a pause after every few
     Browse,
+    /// Listen, print another byte, and answer clients
+    Serve(server::Options),
     /// Send datagrams to itself without end, each of which is a softirq
     Chatter,
     /// Flood the control socket and the metrics port, and hold silent and slow connections to both
@@ -85,6 +88,7 @@ fn main() {
         Load::Bomb => busy::in_threads(1, busy::multiply),
         Load::Hold { what, amount } => holding::hold(what, amount),
         Load::Browse => network::browse(),
+        Load::Serve(options) => server::serve(options),
         Load::Chatter => network::chatter(),
         Load::Pester => network::pester(),
         Load::Bequeath => network::ask_for_a_job(bequest.unwrap()),

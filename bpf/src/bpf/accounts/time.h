@@ -1,15 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* Time in interrupts, by CPU, and by the path that each landed on; and time not idle. */
+/* Time in interrupts, by CPU, by the path that each landed on and by those it served; and time not idle. */
 #pragma once
 
 #include "lookup.h"
-
-static inline struct pw_interrupts *interrupts_here(void)
-{
-	u32 id = bpf_get_smp_processor_id();
-
-	return bpf_map_lookup_elem(&interrupts, &id);
-}
 
 /* The clock that stands still in interrupts, so that one nested in another counts once. */
 static inline u64 uninterrupted_clock(struct pw_interrupts *here)
@@ -21,9 +14,24 @@ static inline int interrupt_begins(enum pw_interrupt kind)
 {
 	struct pw_interrupts *here = interrupts_here();
 
-	if (here)
-		here->opened_ns[kind] = uninterrupted_clock(here);
+	if (!here)
+		return 0;
+	here->opened_ns[kind] = uninterrupted_clock(here);
+	if (kind == IN_SOFTIRQ)
+		here->packets = here->nr_receipts = 0;
 	return 0;
+}
+
+/* A softirq's time is split by the packets that it handled. */
+static inline void charge_receipts(struct pw_interrupts *here, u64 span_ns)
+{
+	for (u64 at = 0; at < MAX_RECEIPTS && at < here->nr_receipts; at++) {
+		struct pw_account *account = account_on(here->receipts[at].cgroup_id);
+
+		if (account)
+			__sync_fetch_and_add(&account->receiving_ns,
+					     span_ns * here->receipts[at].packets / here->packets);
+	}
 }
 
 static inline int interrupt_ends(enum pw_interrupt kind)
@@ -38,6 +46,8 @@ static inline int interrupt_ends(enum pw_interrupt kind)
 	span_ns = later(uninterrupted_clock(here) - here->opened_ns[kind], 0);
 	here->opened_ns[kind] = 0;
 	__sync_fetch_and_add(&here->total_ns, span_ns);
+	if (kind == IN_SOFTIRQ)
+		charge_receipts(here, span_ns);
 	if (!bpf_get_current_task_btf()->pid)
 		__sync_fetch_and_add(&here->on_idle_ns, span_ns);
 	account = tasks_pay_for_interrupts() ? current_account(&id) : NULL;

@@ -1,0 +1,88 @@
+//! A pinned map with typed keys and values, and the conversions that its entries need.
+
+use crate::intf::{self, gate_address};
+use anyhow::{Context, Result};
+use libbpf_rs::{MapCore, MapFlags, MapHandle};
+use pathwarden_bpf::plumbing::Plain;
+use pathwarden_policies::network::{Endpoint, Protocol, number_of};
+use rustix::time::{ClockId, clock_gettime};
+use std::marker::PhantomData;
+use std::net::{IpAddr, Ipv6Addr};
+use std::path::Path;
+use std::time::Duration;
+
+pathwarden_bpf::plain!(
+    gate_address,
+    intf::gate_chunk,
+    intf::gate_counters,
+    intf::gate_endpoint,
+    intf::gate_host,
+    intf::gate_lane,
+    intf::gate_meter,
+    intf::gate_node,
+    intf::gate_path,
+    intf::gate_plea
+);
+
+pub struct Table<K, V>(pub MapHandle, PhantomData<(K, V)>);
+
+impl<K: Plain, V: Plain> Table<K, V> {
+    pub fn open(folder: &Path, name: &str) -> Result<Self> {
+        Ok(Self(MapHandle::from_pinned_path(folder.join(name))?, PhantomData))
+    }
+
+    /// Zeroes where there is none.
+    pub fn get(&self, key: K) -> V {
+        self.0.lookup(key.bytes(), MapFlags::ANY).ok().flatten().map_or(V::zeroed(), |bytes| V::read(&bytes))
+    }
+
+    pub fn put(&self, key: K, value: &V) -> Result<()> {
+        let written = self.0.update(key.bytes(), value.bytes(), MapFlags::ANY);
+        written.with_context(|| format!("cannot write to the table of {}", self.0.name().display()))
+    }
+
+    /// Returns whether it was there.
+    pub fn remove(&self, key: K) -> bool {
+        self.0.delete(key.bytes()).is_ok()
+    }
+
+    pub fn entries(&self) -> Vec<(K, V)> {
+        self.0.keys().map(|key| K::read(&key)).map(|key| (key, self.get(key))).collect()
+    }
+}
+
+pub fn now() -> Duration {
+    clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
+}
+
+pub fn padded(name: &str) -> intf::gate_name {
+    intf::gate_name { text: std::array::from_fn(|at| name.as_bytes().get(at).copied().unwrap_or(0)) }
+}
+
+impl From<u128> for gate_address {
+    fn from(number: u128) -> Self {
+        Self { high: (number >> 64) as u64, low: number as u64 }
+    }
+}
+
+impl From<gate_address> for IpAddr {
+    fn from(gate_address { high, low }: gate_address) -> Self {
+        Ipv6Addr::from_bits(u128::from(high) << 64 | u128::from(low)).to_canonical()
+    }
+}
+
+impl From<Endpoint> for intf::gate_endpoint {
+    fn from(Endpoint { protocol, port, address }: Endpoint) -> Self {
+        let service =
+            u64::from(port) + u64::from(protocol == Protocol::Udp) * u64::from(intf::gate_limits_PORTS);
+        Self { address: address.map_or(0, number_of).into(), service }
+    }
+}
+
+impl From<intf::gate_endpoint> for Endpoint {
+    fn from(intf::gate_endpoint { address, service }: intf::gate_endpoint) -> Self {
+        let protocol = if service < intf::gate_limits_PORTS.into() { Protocol::Tcp } else { Protocol::Udp };
+        let address = Some(IpAddr::from(address)).filter(|address| !address.is_unspecified());
+        Self { protocol, port: service as u16, address }
+    }
+}
