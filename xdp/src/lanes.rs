@@ -2,11 +2,11 @@
 
 use crate::Gate;
 use crate::intf::{self, gate_counters, gate_lane, gate_meter};
+use crate::table::tick;
 use anyhow::Result;
 use libbpf_rs::{MapCore, MapFlags};
 use pathwarden_bpf::plumbing::Plain;
 use pathwarden_policies::network::{ByteRate, Lane, Overflow, Rate, Verdict};
-use rustix::time::{ClockId, clock_getres};
 use std::collections::BTreeMap;
 
 /// Without a burst of its own, a rate lets through what it would in this long, and at least ten packets.
@@ -32,7 +32,7 @@ fn meter(per_second: Option<f64>, least_burst: f64, burst: Option<u64>) -> gate_
         Some(rate) => {
             let burst = burst.map_or((rate * BURST_SECONDS).max(least_burst), |burst| burst as f64);
             // With less, its clock could not keep up between two ticks.
-            let tick_ns = clock_getres(ClockId::MonotonicCoarse).tv_nsec;
+            let tick_ns = tick().as_nanos() as i64;
             let cost = 1e9 / rate * f64::from(1 << intf::gate_limits_COST_SHIFT);
             (cost.round() as u64, (((burst - 1.0) * 1e9 / rate) as i64).max(tick_ns))
         }
@@ -60,7 +60,7 @@ fn translate(lane @ Lane { syn, input }: &Lane) -> gate_lane {
 impl Gate {
     /// One whose rule is as it was keeps its state.
     pub(crate) fn post_lane(&self, index: u32, rule: Option<&Lane>) -> Result<()> {
-        let (old, new) = (self.lanes.get(index), rule.map_or(Plain::zeroed(), translate));
+        let (old, new) = (self.tables.lanes.get(index), rule.map_or(Plain::zeroed(), translate));
         let terms = |lane: &gate_lane| {
             let meters = [lane.syns, lane.packets, lane.bytes].map(|meter| (meter.cost, meter.slack_ns));
             (meters, lane.capped, lane.half_open, lane.cookies, lane.drops)
@@ -71,7 +71,7 @@ impl Gate {
         let [had, needs] = [old, new].map(|lane| lane.half_open.div_ceil(intf::gate_limits_SLOTS_PER_CHUNK));
         let key = |chunk| u64::from(index) << 32 | u64::from(chunk);
         (had..needs).try_for_each(|chunk| self.chunks.put(key(chunk), &Plain::zeroed()))?;
-        self.lanes.put(index, &new)?;
+        self.tables.lanes.put(index, new);
         (needs..had).for_each(|chunk| _ = self.chunks.remove(key(chunk)));
         Ok(())
     }

@@ -1,11 +1,9 @@
 //! Loading the gate, or taking over one that is pinned.
 
-use crate::intf::{
-    gate_address, gate_chunk, gate_counters, gate_endpoint, gate_host, gate_lane, gate_meter, gate_path,
-};
+use crate::intf::{gate_address, gate_chunk, gate_counters, gate_endpoint, gate_host, gate_meter};
 use crate::paths::Posted;
 use crate::skeleton::GateSkelBuilder;
-use crate::table::Table;
+use crate::table::{Table, Tables};
 use anyhow::{Context, Result};
 use libbpf_rs::skel::{OpenSkel, Skel, SkelBuilder};
 use libbpf_rs::{MapCore, MapHandle};
@@ -28,13 +26,10 @@ pub type Pleas = Ring<crate::Plea>;
 pub struct Gate {
     pub(crate) pins: PathBuf,
     pub(crate) folder: PathBuf,
-    pub(crate) host: Table<u32, gate_host>,
-    pub(crate) paths: Table<u32, gate_path>,
+    pub(crate) tables: Tables,
     pub(crate) by_cgroup: Table<u64, u32>,
-    pub(crate) lanes: Table<u32, gate_lane>,
     pub(crate) counters: Table<u32, gate_counters>,
     pub(crate) chunks: Table<u64, gate_chunk>,
-    pub(crate) stated: Table<u32, u32>,
     pub(crate) claims: Table<gate_endpoint, u32>,
     pub(crate) links: Table<u32, gate_meter>,
     pub(crate) penalties: Table<gate_address, u64>,
@@ -62,6 +57,7 @@ fn load(pins: &Path, folder: &Path, interrupts: &MapHandle) -> Result<()> {
             map.pin(draft.join(map.name()))?;
         }
     }
+    skeleton.maps.bss_tables.pin(draft.join("tables"))?;
     for mut program in skeleton.object_mut().progs_mut() {
         let pin = draft.join(program.name());
         match program.name().to_str() {
@@ -84,13 +80,10 @@ impl Gate {
                 .context("the kernel would not take the gate; the agent's log has its reasons")?;
         }
         let mut gate = Self {
-            host: Table::open(&folder, "host")?,
-            paths: Table::open(&folder, "paths")?,
+            tables: Tables::open(&folder.join("tables"))?,
             by_cgroup: Table::open(&folder, "by_cgroup")?,
-            lanes: Table::open(&folder, "lanes")?,
             counters: Table::open(&folder, "counters")?,
             chunks: Table::open(&folder, "chunks")?,
-            stated: Table::open(&folder, "stated")?,
             claims: Table::open(&folder, "claims")?,
             links: Table::open(&folder, "links")?,
             penalties: Table::open(pins, PENALTIES)?,
@@ -103,7 +96,7 @@ impl Gate {
         };
         gate.recall_classes();
         gate.recall_paths();
-        gate.recall_penalties()?;
+        gate.recall_penalties();
         Ok(gate)
     }
 
@@ -111,9 +104,9 @@ impl Gate {
         Ring::open(&self.folder.join("pleas"))
     }
 
-    pub(crate) fn edit_host(&self, edit: impl FnOnce(&mut gate_host)) -> Result<()> {
-        let mut host = self.host.get(0);
+    pub(crate) fn edit_host(&self, edit: impl FnOnce(&mut gate_host)) {
+        let mut host = self.tables.host.get(0);
         edit(&mut host);
-        self.host.put(0, &host)
+        self.tables.host.put(0, host);
     }
 }

@@ -3,7 +3,7 @@
 use crate::Gate;
 use crate::intf::{self, gate_endpoint, gate_path};
 use crate::lanes::byte_meter;
-use crate::table::{now, padded};
+use crate::table::{now, padded, tick};
 use anyhow::{Context, Result};
 use pathwarden_bpf::CgroupId;
 use pathwarden_bpf::plumbing::{Plain, nanoseconds, text};
@@ -51,7 +51,10 @@ fn lane_index(path: u32, class: usize) -> u32 {
 impl Gate {
     pub(crate) fn recall_paths(&mut self) {
         let recall = |index| {
-            Some((text(&self.paths.get(index).name.text).parse().ok()?, Posted { index, posting: None }))
+            Some((
+                text(&self.tables.paths.get(index).name.text).parse().ok()?,
+                Posted { index, posting: None },
+            ))
         };
         self.posted = (0..MAX_GATED_PATHS as u32).filter_map(recall).collect();
     }
@@ -89,8 +92,10 @@ impl Gate {
             wanted.values().any(|posting| posting.is_metered() || posting.stopped_until.is_some());
         let namespace_inode = std::fs::metadata("/proc/thread-self/ns/net")?.ino();
         self.edit_host(|host| {
-            (host.watches_all, host.namespace_inode) = (watches_all.into(), namespace_inode)
-        })
+            (host.watches_all, host.namespace_inode, host.tick_ns) =
+                (watches_all.into(), namespace_inode, nanoseconds(tick()))
+        });
+        Ok(())
     }
 
     fn post_path(&self, name: &PathName, index: u32, posting: &Posting, counts_afresh: bool) -> Result<()> {
@@ -104,7 +109,7 @@ impl Gate {
             stopped_until_ns: posting.stopped_until.map_or(0, nanoseconds),
             metered: posting.is_metered().into(),
             penalises: net.lanes.keys().any(ClassName::is_penalised).into(),
-            serial: if counts_afresh { stamp } else { self.paths.get(index).serial },
+            serial: if counts_afresh { stamp } else { self.tables.paths.get(index).serial },
             ceiling: byte_meter(net.ceiling),
             floor: byte_meter(net.floor),
             name: padded(name.as_str()),
@@ -114,7 +119,7 @@ impl Gate {
     }
 
     fn write_path(&self, index: u32, path: gate_path, net: &NetSettings) -> Result<()> {
-        let old_cgroup = self.paths.get(index).cgroup_id;
+        let old_cgroup = self.tables.paths.get(index).cgroup_id;
         // Another path may have taken the cgroup in the same change.
         if old_cgroup != path.cgroup_id && self.by_cgroup.get(old_cgroup) == index {
             self.by_cgroup.remove(old_cgroup);
@@ -122,7 +127,7 @@ impl Gate {
         for (number, class) in self.classes.iter().enumerate() {
             self.post_lane(lane_index(index, number), class.as_ref().and_then(|class| net.lanes.get(class)))?;
         }
-        self.paths.put(index, &path)?;
+        self.tables.paths.put(index, path);
         if path.cgroup_id == 0 { Ok(()) } else { self.by_cgroup.put(path.cgroup_id, &index) }
     }
 
@@ -138,13 +143,13 @@ impl Gate {
                 if stale.remove(&endpoint) != Some(index) {
                     let entry = endpoint.address.map_or(index + 1, |_| intf::gate_limits_BY_ADDRESS);
                     self.claims.put(key, &index)?;
-                    self.stated.put(key.service as u32, &entry)?;
+                    self.tables.stated.put(key.service as u32, entry);
                 }
             }
         }
         for key in stale.into_keys().map(gate_endpoint::from) {
             if !services.contains(&key.service) {
-                self.stated.put(key.service as u32, &0)?;
+                self.tables.stated.put(key.service as u32, 0);
             }
             self.claims.remove(key);
         }
@@ -153,7 +158,7 @@ impl Gate {
 
     pub fn observe(&self, name: &PathName) -> Option<Observed> {
         let index = self.posted.get(name)?.index;
-        let path = self.paths.get(index);
+        let path = self.tables.paths.get(index);
         let counted = |(number, class): (usize, &Option<ClassName>)| {
             Some((class.clone()?, self.read_counters(lane_index(index, number))))
         };
@@ -165,7 +170,7 @@ impl Gate {
 
     /// A port on which it has met another path's socket or claim, since its settings last changed.
     pub fn clash(&self, name: &PathName) -> Option<Endpoint> {
-        let service = self.paths.get(self.posted.get(name)?.index).clash.checked_sub(1)?;
+        let service = self.tables.paths.get(self.posted.get(name)?.index).clash.checked_sub(1)?;
         Some(gate_endpoint { address: 0.into(), service }.into())
     }
 }

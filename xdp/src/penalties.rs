@@ -16,7 +16,7 @@ fn key(client: IpAddr) -> gate_address {
 }
 
 impl Gate {
-    pub(crate) fn recall_penalties(&self) -> Result<()> {
+    pub(crate) fn recall_penalties(&self) {
         let latest = self.penalties.entries().into_iter().map(|(_, until_ns)| until_ns).max();
         self.edit_host(|host| host.penalised_until_ns = latest.unwrap_or(0))
     }
@@ -25,7 +25,7 @@ impl Gate {
     pub fn penalise(&self, client: IpAddr, span: Duration) -> Result<(IpAddr, Duration)> {
         let began = now();
         let until_ns = nanoseconds(began + span).max(self.penalties.get(key(client)));
-        self.edit_host(|host| host.penalised_until_ns = host.penalised_until_ns.max(until_ns))?;
+        self.edit_host(|host| host.penalised_until_ns = host.penalised_until_ns.max(until_ns));
         let put = || self.penalties.put(key(client), &until_ns);
         put()
             .or_else(|_| {

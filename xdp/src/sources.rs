@@ -1,7 +1,7 @@
 //! Numbering the source classes, and building the tree that finds an address's.
 
 use crate::Gate;
-use crate::intf::{self, gate_node};
+use crate::intf::{self, gate_node, gate_range};
 use crate::table::padded;
 use anyhow::Result;
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType, libbpf_sys};
@@ -12,27 +12,23 @@ use std::os::fd::{AsFd, AsRawFd};
 const FANOUT: usize = intf::gate_limits_FANOUT as usize;
 const _: () = assert!(MAX_CLASSES == intf::gate_limits_MAX_CLASSES as usize);
 
-/// A search tree over `ranges`, with its root first.
-fn tree(mut ranges: Vec<(u128, u32)>) -> Vec<gate_node> {
-    let node = |ranges: &[(u128, u32)]| {
-        let padded: [_; FANOUT] = std::array::from_fn(|at| ranges[at.min(ranges.len() - 1)]);
-        gate_node { starts: padded.map(|range| range.0.into()), below: padded.map(|range| range.1) }
-    };
-    let mut nodes = vec![Plain::zeroed()];
-    while ranges.len() > FANOUT {
-        let parent = |part: &[(u128, u32)]| {
-            nodes.push(node(part));
-            (part[0].0, (MAX_CLASSES + nodes.len() - 1) as u32)
+/// A search tree over `ranges`, with its root last.
+fn tree(mut ranges: Vec<gate_range>) -> Vec<gate_node> {
+    let mut nodes = Vec::new();
+    while nodes.is_empty() || ranges.len() > 1 {
+        let parent = |part: &[gate_range]| {
+            nodes.push(gate_node { ranges: std::array::from_fn(|at| part[at.min(part.len() - 1)]) });
+            gate_range { start: part[0].start, below: (MAX_CLASSES + nodes.len() - 1) as u64 }
         };
         ranges = ranges.chunks(FANOUT).map(parent).collect();
     }
-    nodes[0] = node(&ranges);
     nodes
 }
 
 impl Gate {
     pub(crate) fn recall_classes(&mut self) {
-        self.classes = self.host.get(0).classes.iter().map(|name| text(&name.text).parse().ok()).collect();
+        self.classes =
+            self.tables.host.get(0).classes.iter().map(|name| text(&name.text).parse().ok()).collect();
     }
 
     /// A class keeps its number for as long as it exists. Returns the numbers that have changed hands.
@@ -49,9 +45,15 @@ impl Gate {
             return Ok(());
         }
         let number =
-            |class| self.classes.iter().take_while(|known| known.as_ref() != Some(class)).count() as u32;
+            |class| self.classes.iter().take_while(|known| known.as_ref() != Some(class)).count() as u64;
         let numbers: Vec<_> = sources.classes().iter().map(number).collect();
-        let nodes = tree(sources.ranges().iter().map(|&(start, class)| (start, numbers[class])).collect());
+        let nodes = tree(
+            sources
+                .ranges()
+                .iter()
+                .map(|&(start, class)| gate_range { start: start.into(), below: numbers[class] })
+                .collect(),
+        );
 
         let sz = size_of::<libbpf_sys::bpf_map_create_opts>() as _;
         let options = libbpf_sys::bpf_map_create_opts {
@@ -64,10 +66,16 @@ impl Gate {
         let keys: Vec<_> = (0..count).flat_map(u32::to_ne_bytes).collect();
         let values = nodes.iter().map(Plain::bytes).collect::<Vec<_>>().concat();
         map.update_batch(&keys, &values, count, MapFlags::ANY, MapFlags::ANY)?;
-        self.trees.put(0, &map.as_fd().as_raw_fd().cast_unsigned())?;
 
+        let (old, descriptor) =
+            (self.tables.host.get(0).tree as u32, map.as_fd().as_raw_fd().cast_unsigned());
+        self.tables.roots.put(1 - old, nodes[nodes.len() - 1]);
+        self.trees.put(1 - old, &descriptor)?;
         let name = |number: usize| padded(self.classes[number].as_ref().map_or("", ClassName::as_str));
-        self.edit_host(|host| host.classes = std::array::from_fn(name))?;
+        self.edit_host(|host| (host.tree, host.classes) = ((1 - old).into(), std::array::from_fn(name)));
+        // Such a write returns only when every program that was running has ended.
+        self.trees.put(1 - old, &descriptor)?;
+        self.trees.remove(old);
         self.sources = Some(sources.clone());
         Ok(())
     }

@@ -1,14 +1,18 @@
-//! A pinned map with typed keys and values, and the conversions that its entries need.
+//! Pinned maps with typed keys and values, and the conversions that their entries need.
 
-use crate::intf::{self, gate_address};
+use crate::intf::{self, gate_address, gate_tables};
 use anyhow::{Context, Result};
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use pathwarden_bpf::plumbing::Plain;
-use pathwarden_policies::network::{Endpoint, Protocol, number_of};
-use rustix::time::{ClockId, clock_gettime};
+use pathwarden_policies::network::{Endpoint, MAX_CLASSES, MAX_GATED_PATHS, Protocol, number_of};
+use rustix::mm;
+use rustix::time::{ClockId, clock_getres, clock_gettime};
+use std::ffi::c_void;
 use std::marker::PhantomData;
+use std::mem::offset_of;
 use std::net::{IpAddr, Ipv6Addr};
 use std::path::Path;
+use std::rc::Rc;
 use std::time::Duration;
 
 pathwarden_bpf::plain!(
@@ -49,6 +53,76 @@ impl<K: Plain, V: Plain> Table<K, V> {
     pub fn entries(&self) -> Vec<(K, V)> {
         self.0.keys().map(|key| K::read(&key)).map(|key| (key, self.get(key))).collect()
     }
+}
+
+/// The gate's fixed tables, mapped into this process.
+struct Mapping(*mut c_void);
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: this is the whole mapping, and every array in it has gone.
+        let _ = unsafe { mm::munmap(self.0, size_of::<gate_tables>()) };
+    }
+}
+
+/// One of those tables. The kernel reads and writes it meanwhile, so entries are only ever copied.
+pub struct Array<V> {
+    start: *mut V,
+    length: usize,
+    _mapping: Rc<Mapping>,
+}
+
+impl<V: Plain> Array<V> {
+    fn at(&self, index: u32) -> *mut V {
+        assert!((index as usize) < self.length);
+        self.start.wrapping_add(index as usize)
+    }
+
+    pub fn get(&self, index: u32) -> V {
+        // SAFETY: the entry is within the mapping, and any bytes are a value.
+        unsafe { self.at(index).read_volatile() }
+    }
+
+    pub fn put(&self, index: u32, value: V) {
+        // SAFETY: the entry is within the mapping, to which there is no reference.
+        unsafe { self.at(index).write_volatile(value) }
+    }
+}
+
+pub struct Tables {
+    pub host: Array<intf::gate_host>,
+    pub roots: Array<intf::gate_node>,
+    pub paths: Array<intf::gate_path>,
+    pub lanes: Array<intf::gate_lane>,
+    pub stated: Array<u32>,
+}
+
+impl Tables {
+    pub fn open(pin: &Path) -> Result<Self> {
+        let (map, access) = (MapHandle::from_pinned_path(pin)?, mm::ProtFlags::READ | mm::ProtFlags::WRITE);
+        // SAFETY: the kernel chooses the place, and refuses a length beyond the map's.
+        let start = unsafe {
+            mm::mmap(std::ptr::null_mut(), size_of::<gate_tables>(), access, mm::MapFlags::SHARED, &map, 0)
+        };
+        let mapping = Rc::new(Mapping(start?));
+        macro_rules! array {
+            ($field:ident, $length:expr) => {{
+                let start = mapping.0.wrapping_byte_add(offset_of!(gate_tables, $field)).cast();
+                Array { start, length: $length, _mapping: mapping.clone() }
+            }};
+        }
+        Ok(Self {
+            host: array!(host, 1),
+            roots: array!(roots, 2),
+            paths: array!(paths, MAX_GATED_PATHS),
+            lanes: array!(lanes, MAX_GATED_PATHS * MAX_CLASSES),
+            stated: array!(stated, 2 * intf::gate_limits_PORTS as usize),
+        })
+    }
+}
+
+pub fn tick() -> Duration {
+    clock_getres(ClockId::MonotonicCoarse).try_into().unwrap_or_default()
 }
 
 pub fn now() -> Duration {

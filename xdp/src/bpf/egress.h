@@ -32,8 +32,7 @@ SEC("cgroup_skb/egress")
 int ceiling(struct __sk_buff *context)
 {
 	struct sock *socket = kernel_packet(context)->sk;
-	struct gate_path *path =
-		socket && context->ifindex != LOOPBACK ? entry_at(paths, path_above(socket)) : NULL;
+	struct gate_path *path = socket && context->ifindex != LOOPBACK ? path_at(path_above(socket)) : NULL;
 	u64 now_ns, length = context->len, leaves_ns;
 	struct packet packet;
 
@@ -60,7 +59,7 @@ static inline struct gate_path *path_sending(struct __sk_buff *context, const st
 		index = path_above(bpf_core_cast(full, struct sock));
 	if (index == MAX_GATED)
 		index = path_stated(&packet->source, packet->source_service);
-	return entry_at(paths, index);
+	return path_at(index);
 }
 
 SEC("tcx/egress")
@@ -78,7 +77,7 @@ int shaper(struct __sk_buff *context)
 	/* ARP and the like are never held up. */
 	if (!link || (context->protocol != bpf_htons(ETH_P_IP) && context->protocol != bpf_htons(ETH_P_IPV6)))
 		return TCX_NEXT;
-	if (read_frame(&packet, start, end))
+	if (READ_FRAME(&packet, start, end, true))
 		path = path_sending(context, &packet);
 
 	if (path && path->floor.cost && path->floor.clock_ns < link->clock_ns) {

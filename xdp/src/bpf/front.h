@@ -8,39 +8,50 @@
 #include "lane.h"
 #include "listeners.h"
 
-static inline bool front_drops(void *start, void *end, u32 packets)
+/* @syn is a constant wherever this is compiled. */
+static inline bool turn_away(const struct packet *packet, bool syn, u32 packets)
 {
-	struct gate_host *settings = entry_at(host, 0);
+	u64 index = path_stated(&packet->destination, packet->service), now_ns;
+	struct gate_lesson *lesson = NULL;
+	enum gate_verdict verdict;
 	struct gate_path *path;
 	struct gate_lane *lane;
-	struct packet packet;
-	u32 index, excess = 0;
-	u64 now_ns;
+	bool stopped;
 
-	if (!settings || !read_frame(&packet, start, end) || (!packet.syn && !settings->watches_all))
-		return false;
-	now_ns = coarse_clock();
-	index = path_addressed(&packet, now_ns);
-	path = entry_at(paths, index);
+	if (index >= MAX_GATED) {
+		lesson = lesson_for(packet);
+		index = lesson->path;
+	}
+	path = path_at(index);
 	if (!path)
 		return false;
-	if (now_ns < path->stopped_until_ns && (packet.syn || packet.service >= PORTS))
-		excess = 1 << STOPPED;
-	else if (!packet.syn && !path->metered)
+	stopped = (syn || packet->service >= PORTS) && is_still_to_come(path->stopped_until_ns);
+	if (!syn && !stopped && !path->metered)
+		return false;
+	/* Only now, since most packets pass whatever it says. */
+	now_ns = coarse_clock();
+	if (lesson && !(lesson_holds(lesson, path, now_ns) && lesson_is_about(lesson, packet)))
 		return false;
 
-	index = index * MAX_CLASSES + class_of(&packet.source, settings, path, now_ns);
-	lane = entry_at(lanes, index);
+	index = index * MAX_CLASSES + class_of(&packet->source, path);
+	lane = lane_at(index);
 	if (!lane)
 		return false;
-	if (packet.syn && now_ns < lane->full_until_ns && !lane->cookies)
-		excess |= 1 << OVER_HALF_OPEN;
-	excess = lane_drops(lane, excess | lane_excess(lane, packet.syn, now_ns));
-	if (!excess)
+	verdict = stopped ? STOPPED : lane_verdict(lane, lane->drops, syn, now_ns);
+	if (verdict == PASSED)
 		return false;
-	count(index, excess, packets);
+	count(index, verdict, packets);
 	note_receipt(path->cgroup_id);
 	return true;
+}
+
+static inline bool front_drops(void *start, void *end, u32 packets)
+{
+	struct packet packet;
+
+	return READ_FRAME(&packet, start, end,
+			  packet.syn ? turn_away(&packet, true, packets) :
+				       tables.host.watches_all && turn_away(&packet, false, packets));
 }
 
 SEC("xdp.frags")

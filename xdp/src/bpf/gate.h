@@ -40,63 +40,78 @@ static inline bool is_input(struct sock *socket, const struct packet *packet, u3
 	return packet->syn || socket->sk_protocol == IPPROTO_UDP || length > packet->header_bytes;
 }
 
-static inline u32 admit(struct gate_lane *lane, u32 lane_index, struct sock *listener, u64 now_ns)
+static inline enum gate_verdict admit(struct gate_lane *lane, u32 lane_index, struct sock *listener,
+				      u64 now_ns)
 {
 	struct net *namespace = listener->__sk_common.skc_net.net;
 
 	if (lane->capped && !claim_slot(lane_index, (u64)listener, now_ns)) {
 		if (!lane->cookies)
-			return 1 << OVER_HALF_OPEN;
+			return OVER_HALF_OPEN;
 		ask_for_cookies(lane, namespace, now_ns);
 		if (!sends_cookies(namespace))
-			return 1 << OVER_HALF_OPEN;
+			return OVER_HALF_OPEN;
 	}
-	return 1 << (sends_cookies(namespace) ? COOKIE : ADMITTED);
+	return sends_cookies(namespace) ? COOKIE : ADMITTED;
+}
+
+/* @listener is NULL unless the packet is a SYN for it. */
+static inline enum gate_verdict judge(struct gate_lane *lane, u32 lane_index, struct sock *listener,
+				      u64 now_ns)
+{
+	enum gate_verdict verdict = lane_verdict(lane, lane->drops, listener, now_ns), counted;
+
+	if (verdict == PASSED && listener)
+		verdict = admit(lane, lane_index, listener, now_ns);
+	if (lane->drops & 1 << verdict)
+		return verdict;
+	counted = lane_verdict(lane, ~lane->drops, listener, now_ns);
+	return counted == PASSED ? verdict : counted;
 }
 
 SEC("cgroup_skb/ingress")
 int gate(struct __sk_buff *context)
 {
-	struct gate_host *settings = entry_at(host, 0);
 	struct bpf_sock *glimpse = context->sk;
-	u32 index, verdicts, packets = context->gso_segs ?: 1;
-	bool local = context->ingress_ifindex == LOOPBACK, opens;
+	enum gate_verdict verdict;
+	u32 index, packets = context->gso_segs ?: 1;
+	bool local = context->ingress_ifindex == LOOPBACK, opens, stopped;
 	struct gate_path *path;
 	struct gate_lane *lane;
 	struct packet packet;
 	struct sock *socket;
 	u64 now_ns;
 
-	if (!settings || !glimpse || (glimpse->state != TCP_LISTEN && !settings->watches_all))
+	if (!glimpse || (glimpse->state != TCP_LISTEN && !tables.host.watches_all))
 		return PASS;
 	socket = kernel_packet(context)->sk;
 	if (!socket || socket->sk_type == SOCK_RAW || !read_delivered(&packet, context, socket->sk_protocol))
 		return PASS;
 	opens = packet.syn && glimpse->state == TCP_LISTEN;
-	if (!opens && !settings->watches_all)
+	if (!opens && !tables.host.watches_all)
 		return PASS;
 	now_ns = coarse_clock();
 	index = path_receiving(
 		socket, &packet,
-		!local && socket->__sk_common.skc_net.net->ns.inum == settings->namespace_inode, now_ns);
-	path = entry_at(paths, index);
+		!local && socket->__sk_common.skc_net.net->ns.inum == tables.host.namespace_inode, now_ns);
+	path = path_at(index);
 	if (!path)
 		return PASS;
-	verdicts =
-		now_ns < path->stopped_until_ns && is_input(socket, &packet, context->len) ? 1 << STOPPED : 0;
-	if (!verdicts && (local || !(opens || (path->metered && is_served(socket)))))
+	stopped = is_still_to_come(path->stopped_until_ns) && is_input(socket, &packet, context->len);
+	if (!stopped && (local || !(opens || (path->metered && is_served(socket)))))
 		return PASS;
 
-	index = index * MAX_CLASSES + class_of(&packet.source, settings, path, now_ns);
-	lane = entry_at(lanes, index);
+	index = index * MAX_CLASSES + class_of(&packet.source, path);
+	lane = lane_at(index);
 	if (!lane)
 		return PASS;
-	verdicts |= lane_excess(lane, opens, now_ns);
-	if (!lane_drops(lane, verdicts))
-		verdicts |= opens ? admit(lane, index, socket, now_ns) : 1 << PASSED;
-	count(index, lane_drops(lane, verdicts) ?: verdicts, packets);
-	if (lane_drops(lane, verdicts))
+	verdict = stopped ? STOPPED : judge(lane, index, opens ? socket : NULL, now_ns);
+	count(index, verdict, packets);
+	if (stopped || lane->drops & 1 << verdict)
 		return DROP;
-	lane_pay(lane, verdicts, opens, packets, context->len, now_ns);
+	if (opens)
+		pay_within(&lane->syns, 1, now_ns);
+	pay_within(&lane->packets, packets, now_ns);
+	pay_within(&lane->bytes, context->len, now_ns);
 	return PASS;
 }

@@ -75,7 +75,7 @@ static inline void settle(struct claim *claim, u64 request, u64 fingerprint)
 /* The search starts where the last one ended, which under honest load is free again. */
 static inline bool claim_slot(u32 lane_index, u64 listener, u64 now_ns)
 {
-	struct gate_lane *lane = entry_at(lanes, lane_index);
+	struct gate_lane *lane = lane_at(lane_index);
 	struct claim *claim = entry_at(claimed, 0);
 	struct gate_chunk *chunk = NULL;
 

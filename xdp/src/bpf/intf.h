@@ -30,7 +30,6 @@ enum gate_class {
 	PENALISED,
 };
 
-/* Of several that apply, the first is counted. */
 enum gate_verdict {
 	STOPPED,
 	OVER_SYN_RATE,
@@ -81,8 +80,8 @@ struct gate_lane {
 
 struct gate_path {
 	u64 cgroup_id;
-	u64 generation; /* what was learnt under another is void */
-	u64 stopped_until_ns;
+	u64 generation;	      /* what was learnt under another is void */
+	u64 stopped_until_ns; /* on the monotonic clock, as penalties are */
 	u32 metered;
 	u32 penalises;
 	u64 clash; /* one more than a service on which it has met another path */
@@ -96,6 +95,9 @@ struct gate_host {
 	u64 watches_all; /* some path judges more than SYNs */
 	u64 penalised_until_ns;
 	u64 namespace_inode;
+	u64 tick_ns;
+	u64 tree; /* which of the two is in use */
+	u64 padding[3];
 	struct gate_name classes[MAX_CLASSES];
 };
 
@@ -108,13 +110,15 @@ struct gate_lesson {
 	u16 udp;
 };
 
-/*
- * A node of the tree of source addresses: where each of its ranges starts, in order, and what lies
- * there. That is a class, or MAX_CLASSES more than the index of a node.
- */
+/* Where a range of source addresses starts, and its class, or MAX_CLASSES more than the index of its node. */
+struct gate_range {
+	struct gate_address start;
+	u64 below;
+};
+
+/* In order. The last is repeated to fill it. */
 struct gate_node {
-	struct gate_address starts[FANOUT];
-	u32 below[FANOUT];
+	struct gate_range ranges[FANOUT];
 };
 
 struct gate_slot {
@@ -135,4 +139,17 @@ struct gate_counters {
 struct gate_plea {
 	u64 namespace; /* the inode of its listener's */
 	u64 is_met;
+};
+
+/* These are one value that the agent maps, since a lookup would cost as much as the work on each. */
+struct gate_tables {
+	struct gate_host host;
+	struct gate_node roots[2];
+	struct gate_path paths[MAX_GATED];
+	/* By a path's index times MAX_CLASSES, plus a class. */
+	struct gate_lane lanes[MAX_GATED * MAX_CLASSES];
+	/* By service: one more than a path's index, BY_ADDRESS or zero. It spares most packets a hash. */
+	u32 stated[2 * PORTS];
+	/* A cache. An endpoint that finds its place taken is judged at the socket alone. */
+	struct gate_lesson lessons[PORTS];
 };

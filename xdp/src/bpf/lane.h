@@ -21,46 +21,32 @@ static inline u64 meter_pay(struct gate_meter *meter, u64 units, u64 earliest_ns
 	return __sync_fetch_and_add(&meter->clock_ns, units * meter->cost >> COST_SHIFT);
 }
 
-/* A bit for each rate that a packet is over. */
-static inline u32 lane_excess(struct gate_lane *lane, bool syn, u64 now_ns)
+/* The first of the @considered verdicts that a packet has earned, or PASSED. */
+static inline enum gate_verdict lane_verdict(struct gate_lane *lane, u32 considered, bool syn, u64 now_ns)
 {
-	u32 excess = 0;
-
-	if (syn && meter_is_spent(&lane->syns, now_ns))
-		excess |= 1 << OVER_SYN_RATE;
-	if (meter_is_spent(&lane->packets, now_ns))
-		excess |= 1 << OVER_PACKET_RATE;
-	if (meter_is_spent(&lane->bytes, now_ns))
-		excess |= 1 << OVER_BYTE_RATE;
-	return excess;
-}
-
-/* Those of @verdicts that are enforced. */
-static inline u32 lane_drops(struct gate_lane *lane, u32 verdicts)
-{
-	return verdicts & (lane->drops | 1 << STOPPED);
+	if (syn && meter_is_spent(&lane->syns, now_ns) && considered & 1 << OVER_SYN_RATE)
+		return OVER_SYN_RATE;
+	/* Cookies are the gate's to give. */
+	if (syn && now_ns < lane->full_until_ns && !lane->cookies && considered & 1 << OVER_HALF_OPEN)
+		return OVER_HALF_OPEN;
+	if (meter_is_spent(&lane->packets, now_ns) && considered & 1 << OVER_PACKET_RATE)
+		return OVER_PACKET_RATE;
+	if (meter_is_spent(&lane->bytes, now_ns) && considered & 1 << OVER_BYTE_RATE)
+		return OVER_BYTE_RATE;
+	return PASSED;
 }
 
 /* A rate that only counts is not paid past its limit, so that it counts what it would have dropped. */
-static inline void lane_pay(struct gate_lane *lane, u32 excess, bool syn, u32 packets, u32 bytes, u64 now_ns)
+static inline void pay_within(struct gate_meter *meter, u64 units, u64 now_ns)
 {
-	if (syn && !(excess & 1 << OVER_SYN_RATE))
-		meter_pay(&lane->syns, 1, now_ns);
-	if (!(excess & 1 << OVER_PACKET_RATE))
-		meter_pay(&lane->packets, packets, now_ns);
-	if (!(excess & 1 << OVER_BYTE_RATE))
-		meter_pay(&lane->bytes, bytes, now_ns);
+	if (!meter_is_spent(meter, now_ns))
+		meter_pay(meter, units, now_ns);
 }
 
-/* Counts under the first of @verdicts. */
-static inline void count(u32 lane_index, u32 verdicts, u32 packets)
+static inline void count(u32 lane_index, enum gate_verdict verdict, u32 packets)
 {
 	struct gate_counters *counted = entry_at(counters, lane_index);
 
-	for (int verdict = 0; counted && verdict < NR_VERDICTS; verdict++) {
-		if (verdicts & 1 << verdict) {
-			counted->packets[verdict] += packets;
-			break;
-		}
-	}
+	if (counted)
+		counted->packets[verdict] += packets;
 }

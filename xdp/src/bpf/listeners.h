@@ -12,15 +12,11 @@
 /* Bounds the harm if an endpoint changes hands with no socket closing, as when an address moves. */
 #define LESSON_NS (10 * SEC_NS)
 
-/* By service: one more than a path's index, BY_ADDRESS or zero. It spares most packets the hash. */
-ARRAY(stated, u32, 2 * PORTS);
 HASH(claims, struct gate_endpoint, u32, PORTS);
-/* A cache. An endpoint that finds its place taken is judged at the socket alone. */
-ARRAY(lessons, struct gate_lesson, PORTS);
 
 static inline u32 path_stated(const struct gate_address *address, u32 service)
 {
-	u32 *found = entry_at(stated, service);
+	u32 *found = element_at(tables.stated, service);
 	struct gate_endpoint key;
 
 	if (!found || !*found)
@@ -37,7 +33,7 @@ static inline struct gate_lesson *lesson_for(const struct packet *packet)
 {
 	u64 mixed = (packet->destination.high ^ packet->destination.low) + packet->service / PORTS;
 
-	return entry_at(lessons, ((mixed * 0x9e3779b97f4a7c15ULL >> 48) + packet->service) % PORTS);
+	return &tables.lessons[((mixed * 0x9e3779b97f4a7c15ULL >> 48) + packet->service) % PORTS];
 }
 
 static inline bool lesson_is_about(struct gate_lesson *lesson, const struct packet *packet)
@@ -45,28 +41,15 @@ static inline bool lesson_is_about(struct gate_lesson *lesson, const struct pack
 	return is_same(&lesson->address, &packet->destination) && lesson->udp == packet->service / PORTS;
 }
 
-static inline bool lesson_holds(struct gate_lesson *lesson, u64 now_ns)
+/* @path is the one that it names, if any. */
+static inline bool lesson_holds(struct gate_lesson *lesson, struct gate_path *path, u64 now_ns)
 {
-	struct gate_path *path = entry_at(paths, lesson->path);
-
 	return now_ns < lesson->until_ns && (!path || lesson->generation == (u32)path->generation);
-}
-
-static inline u32 path_addressed(const struct packet *packet, u64 now_ns)
-{
-	u32 index = path_stated(&packet->destination, packet->service);
-	struct gate_lesson *lesson;
-
-	if (index < MAX_GATED)
-		return index;
-	lesson = lesson_for(packet);
-	return lesson && lesson_holds(lesson, now_ns) && lesson_is_about(lesson, packet) ? lesson->path :
-											   MAX_GATED;
 }
 
 static inline void note_clash(u32 first, u32 second, u32 service)
 {
-	struct gate_path *path = entry_at(paths, first);
+	struct gate_path *path = path_at(first);
 
 	if (path && second < MAX_GATED && first != second && path->clash != service + 1)
 		path->clash = service + 1;
@@ -76,13 +59,10 @@ static inline void note_clash(u32 first, u32 second, u32 service)
 static inline void learn(const struct packet *packet, u32 index, u64 now_ns)
 {
 	struct gate_lesson *lesson = lesson_for(packet);
-	struct gate_path *path = entry_at(paths, index);
-	u64 until_ns;
+	struct gate_path *path = path_at(index);
+	u64 until_ns = lesson->until_ns;
 
-	if (!lesson)
-		return;
-	until_ns = lesson->until_ns;
-	if (lesson_holds(lesson, now_ns)) {
+	if (lesson_holds(lesson, path_at(lesson->path), now_ns)) {
 		if (!lesson_is_about(lesson, packet))
 			return;
 		if (lesson->path != index) {
@@ -116,7 +96,7 @@ SEC("cgroup/sock_release")
 int socket_closes(struct bpf_sock *context)
 {
 	struct sock *socket = bpf_cast_to_kern_ctx(context);
-	struct gate_path *path = is_listener(socket) ? entry_at(paths, path_above(socket)) : NULL;
+	struct gate_path *path = is_listener(socket) ? path_at(path_above(socket)) : NULL;
 
 	if (path)
 		__sync_fetch_and_add(&path->generation, 1);

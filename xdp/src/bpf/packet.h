@@ -103,41 +103,59 @@ static inline bool is_tag(__be16 type)
 	return type == bpf_htons(ETH_P_8021Q) || type == bpf_htons(ETH_P_8021AD);
 }
 
-static inline bool read_frame(struct packet *packet, void *start, void *end)
+/* Returns what follows the tags, and its @type, which is zero if the frame is cut short. */
+static inline void *skip_tags(void *start, void *end, __be16 *type)
 {
 	void *at = start + sizeof(struct ethhdr);
-	__be16 type;
-	u8 protocol;
 
-	if (at > end)
-		return false;
-	type = ((struct ethhdr *)start)->h_proto;
-	for (int tags = 0; tags < MAX_TAGS && is_tag(type); tags++) {
-		if (at + sizeof(struct vlan_hdr) > end)
-			return false;
-		type = ((struct vlan_hdr *)at)->h_vlan_encapsulated_proto;
+	*type = at > end ? 0 : ((struct ethhdr *)start)->h_proto;
+	for (int tags = 0; tags < MAX_TAGS && is_tag(*type); tags++) {
+		*type = at + sizeof(struct vlan_hdr) > end ?
+				0 :
+				((struct vlan_hdr *)at)->h_vlan_encapsulated_proto;
 		at += sizeof(struct vlan_hdr);
 	}
-
-	if (type == bpf_htons(ETH_P_IP)) {
-		struct iphdr *header = at;
-		u8 first;
-
-		if (at + sizeof(*header) > end)
-			return false;
-		first = *(u8 *)at;
-		if (first < 0x45 || first > 0x4f || header->frag_off & bpf_htons(IPV4_FRAGMENTED))
-			return false;
-		read_ipv4(packet, header);
-		return read_transport(packet, header->protocol, start, at + (first & 0xf) * 4, end);
-	}
-	if (type != bpf_htons(ETH_P_IPV6) || at + sizeof(struct ipv6hdr) > end || *(u8 *)at >> 4 != 6)
-		return false;
-	read_ipv6(packet, at);
-	protocol = ((struct ipv6hdr *)at)->nexthdr;
-	at = skip_extensions(at + sizeof(struct ipv6hdr), end, &protocol);
-	return at && read_transport(packet, protocol, start, at, end);
+	return at;
 }
+
+static inline bool read_ipv4_frame(struct packet *packet, void *start, void *at, void *end)
+{
+	struct iphdr *header = at;
+	u8 first;
+
+	if (at + sizeof(*header) > end)
+		return false;
+	first = *(u8 *)at;
+	if (first < 0x45 || first > 0x4f || header->frag_off & bpf_htons(IPV4_FRAGMENTED))
+		return false;
+	read_ipv4(packet, header);
+	return read_transport(packet, header->protocol, start, at + (first & 0xf) * 4, end);
+}
+
+static inline bool read_ipv6_frame(struct packet *packet, void *start, void *at, void *end)
+{
+	struct ipv6hdr *header = at;
+	u8 protocol;
+
+	if (at + sizeof(*header) > end || *(u8 *)at >> 4 != 6)
+		return false;
+	protocol = header->nexthdr;
+	at = skip_extensions(at + sizeof(*header), end, &protocol);
+	if (!at || !read_transport(packet, protocol, start, at, end))
+		return false;
+	read_ipv6(packet, header);
+	return true;
+}
+
+/* Whether the frame can be read into @packet, and @then holds. It is compiled for each family apart. */
+#define READ_FRAME(packet, start, end, then)                                                                 \
+	({                                                                                                   \
+		__be16 __type;                                                                               \
+		void *__at = skip_tags(start, end, &__type);                                                 \
+		__type == bpf_htons(ETH_P_IP) ? read_ipv4_frame(packet, start, __at, end) && (then) :        \
+						__type == bpf_htons(ETH_P_IPV6) &&                           \
+							read_ipv6_frame(packet, start, __at, end) && (then); \
+	})
 
 /* In a cgroup hook, where the stack has reassembled the packet and found its transport header. */
 static inline bool read_delivered(struct packet *packet, struct __sk_buff *context, u8 protocol)

@@ -14,17 +14,14 @@
 		__type(value, value_type);                      \
 	} name SEC(".maps")
 
-#define ARRAY(name, value_type, entries) TABLE(name, ARRAY, u32, value_type, entries, 0)
 #define HASH(name, key_type, value_type, entries) \
 	TABLE(name, HASH, key_type, value_type, entries, BPF_F_NO_PREALLOC)
 
 #define LOOPBACK 1
 
-ARRAY(host, struct gate_host, 1);
-ARRAY(paths, struct gate_path, MAX_GATED);
+struct gate_tables tables SEC(".bss.tables");
 HASH(by_cgroup, u64, u32, MAX_GATED);
-/* These two are by lane: a path's index times MAX_CLASSES, plus a class. */
-ARRAY(lanes, struct gate_lane, MAX_GATED *MAX_CLASSES);
+/* By lane. */
 TABLE(counters, PERCPU_ARRAY, u32, struct gate_counters, MAX_GATED *MAX_CLASSES, 0);
 
 /* Starts a counted loop. From a literal 0 the verifier would walk every round. */
@@ -36,10 +33,32 @@ static volatile u32 zero;
 		(typeof((map).value))bpf_map_lookup_elem(&(map), &__index); \
 	})
 
-/* It moves with the tick, and costs a third of the exact one. */
+/* NULL past the end. The barriers keep the check in 64 bits, and ahead of the sum, for the verifier. */
+#define element_at(array, index)                               \
+	({                                                     \
+		typeof(&(array)[0]) __element = NULL;          \
+		u64 __at = (index);                            \
+		barrier_var(__at);                             \
+		if (__at < sizeof(array) / sizeof(*(array))) { \
+			barrier_var(__at);                     \
+			__element = &(array)[__at];            \
+		}                                              \
+		__element;                                     \
+	})
+
+#define path_at(index) element_at(tables.paths, index)
+#define lane_at(index) element_at(tables.lanes, index)
+
+/* The clock of meters, slots and lessons. It moves with the tick, and needs no call. */
 static inline u64 coarse_clock(void)
 {
-	return bpf_ktime_get_coarse_ns();
+	return bpf_jiffies64() * tables.host.tick_ns;
+}
+
+/* For a time that the agent gave, which is zero if there is none. */
+static inline bool is_still_to_come(u64 time_ns)
+{
+	return time_ns && bpf_ktime_get_coarse_ns() < time_ns;
 }
 
 static inline struct sk_buff *kernel_packet(struct __sk_buff *context)
