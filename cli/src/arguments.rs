@@ -3,7 +3,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use pathwarden_api::host;
 use pathwarden_policies::{Assignment, OwnerName, PathName};
 use std::ffi::OsString;
-use std::net::IpAddr;
+use std::net::{AddrParseError, IpAddr};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -128,10 +128,16 @@ pub enum OwnerCommand {
     },
 }
 
+/// Takes an IPv6 client as it is listed, too.
+fn parse_client(text: &str) -> Result<IpAddr, AddrParseError> {
+    text.strip_suffix("/64").map_or_else(|| text.parse(), |prefix| prefix.parse().map(IpAddr::V6))
+}
+
 #[derive(Subcommand)]
 pub enum PenaltyCommand {
     /// Put a client in the penalised class; an IPv6 address stands for its /64
     Add {
+        #[arg(value_parser = parse_client)]
         address: IpAddr,
         /// How long the penalty lasts
         #[arg(long = "for", value_name = "TIME", default_value = "10min")]
@@ -143,6 +149,7 @@ pub enum PenaltyCommand {
     List,
     /// Lift one client's penalty, or all
     Clear {
+        #[arg(value_parser = parse_client)]
         address: Option<IpAddr>,
         #[command(flatten)]
         trial: Trial,

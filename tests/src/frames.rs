@@ -95,7 +95,7 @@ impl Frame {
         let (ends, id) =
             ([octets(self.source), octets(self.destination)].concat(), self.source.port().to_be_bytes());
         if self.source.is_ipv4() {
-            let (words, place) = (5 + self.extensions, word(offset / 8 | usize::from(has_more) << 13));
+            let (words, place) = (5 + self.extensions, word((offset / 8) | (usize::from(has_more) << 13)));
             let start = [
                 [0x40 | words as u8, 0],
                 word(words * 4 + part.len()),

@@ -105,6 +105,11 @@ impl Warden {
                 .get(&self.paths[name].cgroup)
                 .filter(|_| breach.in_effect() > Some(Action::Log));
             event.problems.extend(trouble.cloned());
+            if breach.in_effect() == Some(Action::StopInput) {
+                let shield = self.shield(&self.paths[name].cgroup);
+                event.problems.extend(shield.map(|shield| format!("spared, because it holds {shield}")));
+                event.problems.extend(self.network.failure.clone());
+            }
             self.publish(&self.paths[name].payer(), Figures::new(), &mut event);
         }
         self.check_on_dying(name);

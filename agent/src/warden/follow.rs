@@ -25,7 +25,7 @@ impl Warden {
                 Input::Bell => self.follow_bell(),
                 Input::Cgroups => self.follow_cgroups(),
                 Input::Scheduler => self.follow_scheduler(),
-                Input::Pleas => self.follow_pleas(),
+                Input::Pleas => self.network.follow_pleas(),
                 Input::Devices => self.follow_devices(),
                 Input::JobEnded(name) if self.stop_following(&name) => self.end_job(&name),
                 Input::Desk => self.desk.answer_knocks(),

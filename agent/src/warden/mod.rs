@@ -16,7 +16,6 @@ mod lifecycle;
 mod measure;
 mod network;
 mod owners;
-mod penalties;
 mod plan;
 mod reap;
 mod report;

@@ -17,6 +17,9 @@
 #define FLOOR_CREDIT_NS (50 * MSEC)
 /* The checksum, preamble and gap of an Ethernet frame. */
 #define FRAMING_BYTES 24
+#define NEXTHDR_ICMP 58
+#define ROUTER_SOLICITATION 133
+#define NEIGHBOUR_ADVERTISEMENT 136
 
 /* By interface index. */
 HASH(links, u32, struct gate_meter, 1024);
@@ -62,6 +65,18 @@ static inline struct gate_path *path_sending(struct __sk_buff *context, const st
 	return path_at(index);
 }
 
+/* Whether it is not IP, or is neighbour discovery. A link that lost those would carry nothing. */
+static inline bool keeps_link_up(struct __sk_buff *context, void *start, void *end)
+{
+	struct ipv6hdr *header = start + sizeof(struct ethhdr);
+	u8 *type = (u8 *)(header + 1);
+
+	if (context->protocol != bpf_htons(ETH_P_IPV6))
+		return context->protocol != bpf_htons(ETH_P_IP);
+	return (void *)(type + 1) <= end && header->nexthdr == NEXTHDR_ICMP && *type >= ROUTER_SOLICITATION &&
+	       *type <= NEIGHBOUR_ADVERTISEMENT;
+}
+
 SEC("tcx/egress")
 int shaper(struct __sk_buff *context)
 {
@@ -74,8 +89,7 @@ int shaper(struct __sk_buff *context)
 	struct packet packet;
 	u64 leaves_ns;
 
-	/* ARP and the like are never held up. */
-	if (!link || (context->protocol != bpf_htons(ETH_P_IP) && context->protocol != bpf_htons(ETH_P_IPV6)))
+	if (!link || keeps_link_up(context, start, end))
 		return TCX_NEXT;
 	if (READ_FRAME(&packet, start, end, true))
 		path = path_sending(context, &packet);

@@ -1,40 +1,31 @@
 //! Keeping the gate in step with the paths and the interfaces. It is attached while a path needs it.
 
+mod overflow;
+mod penalties;
+mod report;
+mod wiring;
+
 use super::owners::Terms;
 use super::{Path, Warden};
 use crate::inputs::Input;
-use crate::interfaces::{self, Interface};
+use crate::interfaces;
 use crate::now;
 use anyhow::{Context, Result};
-use pathwarden_api::{Failure, InterfaceView, NetworkView, cookies, host, qdisc};
+use pathwarden_api::{Failure, host, qdisc};
 use pathwarden_policies::PathName;
 use pathwarden_policies::limits::Action;
-use pathwarden_policies::network::{ByteRate, Hook, NetSettings};
-use pathwarden_xdp::{Gate, Plea, Pleas, Posting, Wants};
+use pathwarden_xdp::{Gate, Pleas, Posting};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
+use wiring::{Wiring, rate_of};
 
-/// Longer than the 63 s for which the kernel keeps a half-open connection, so that a class has emptied.
-const COOKIES_LINGER: Duration = Duration::from_secs(70);
 /// Stopped input is renewed at half of this, so that it ends by itself if no agent is there to end it.
 const STOP_LEASE: Duration = Duration::from_secs(300);
 
-/// No uevent tells of a link's rate or its qdisc, so they are looked at this often while floors need them.
-const LINK_WATCH: Duration = Duration::from_secs(10);
-
-/// What the attached programs were chosen by.
-#[derive(PartialEq)]
-struct Wiring {
-    interfaces: Vec<Interface>,
-    hook: Hook,
-    has_floors: bool,
-    has_ceilings: bool,
-}
-
 #[derive(Default)]
 pub(super) struct Network {
-    pub gate: Option<(Gate, Pleas)>,
-    pub gated: BTreeSet<PathName>,
+    gate: Option<(Gate, Pleas)>,
+    gated: BTreeSet<PathName>,
     /// Until when each has its input stopped.
     stopped: BTreeMap<PathName, Duration>,
     /// When to turn them off in each namespace.
@@ -93,9 +84,7 @@ impl Warden {
             let pleas = gate.pleas()?;
             self.inputs.add(&pleas, Input::Pleas)?;
             self.network.gate = Some((gate, pleas));
-            // An earlier agent's go on until the gate has stopped asking for them.
-            self.network.cookies =
-                cookies::borrowed().into_iter().map(|inode| (inode, now() + COOKIES_LINGER)).collect();
+            self.network.inherit_cookies();
         }
         Ok(())
     }
@@ -179,137 +168,11 @@ impl Warden {
         gate.post(&self.terms.network.sources, &gated.iter().map(posting).collect())
     }
 
-    fn wire(&mut self) -> Result<()> {
-        let any = |has: fn(&NetSettings) -> bool| {
-            let templates = self.terms.templates.values().map(|template| &template.settings.path);
-            self.network
-                .gated
-                .iter()
-                .map(|name| self.paths[name].settings())
-                .chain(templates)
-                .any(|path| has(&path.net))
-        };
-        let wiring = Wiring {
-            interfaces: interfaces::present(&self.terms.network),
-            hook: self.terms.network.hook,
-            has_floors: any(|net| net.floor.is_some()),
-            has_ceilings: any(|net| net.ceiling.is_some()),
-        };
-        let Network { gate: Some((gate, _)), wiring: old, interface_troubles: troubles, rewire_at, .. } =
-            &mut self.network
-        else {
-            return Ok(());
-        };
-        if old.as_ref() == Some(&wiring) {
-            return Ok(());
-        }
-
-        troubles.clear();
-        let mut wants = Wants { ceilings: wiring.has_ceilings, hook: wiring.hook, ..Default::default() };
-        let is_pacing = wiring.has_floors || wiring.has_ceilings;
-        for interface @ Interface { name, index, .. } in &wiring.interfaces {
-            wants.fronts.insert(*index);
-            let has_fq = if is_pacing { qdisc::provide_fq(name, *index) } else { Ok(()) };
-            match has_fq.map_err(Into::into).and_then(|()| rate_of(interface)) {
-                _ if !wiring.has_floors => {}
-                // Just under the link's rate, so that no queue can build up beyond this host.
-                Ok(rate) => drop(wants.shapers.insert(*index, ByteRate(rate.0 / 50 * 49))),
-                Err(error) => troubles.push(format!("net.egress.reserve is not in force: {error}")),
-            }
-        }
-        let failures = gate.attach(&wants)?;
-        for Interface { name, index, .. } in &wiring.interfaces {
-            troubles.extend(failures.get(index).map(|error| format!("cannot attach to {name}: {error:#}")));
-        }
-        qdisc::give_back_unless(|index| is_pacing && wants.fronts.contains(&index))?;
-        *rewire_at = (wiring.has_floors || !troubles.is_empty()).then(|| now() + LINK_WATCH);
-        *old = Some(wiring);
-        Ok(())
-    }
-
-    pub(super) fn follow_interfaces(&mut self) {
-        let Network { gate: Some((gate, _)), wiring: Some(wiring), .. } = &self.network else { return };
-        // One may have gone, and another have come with its name and index.
-        let is_attached = |interface: &Interface| gate.hook_on(interface.index).is_some();
-        if wiring.interfaces != interfaces::present(&self.terms.network)
-            || !wiring.interfaces.iter().all(is_attached)
-        {
-            self.network.wiring = None;
-            self.post_network();
-        }
-    }
-
-    pub(super) fn follow_pleas(&mut self) {
-        let Some((_, pleas)) = &self.network.gate else { return };
-        for Plea { namespace, is_met } in pleas.drain().unwrap_or_default() {
-            let is_news = self.network.cookies.insert(namespace, now() + COOKIES_LINGER).is_none();
-            match (is_met == 0).then(|| cookies::turn_on(namespace)).filter(|_| is_news) {
-                Some(Ok(())) => tracing::warn!(namespace, "a class is full, so every SYN gets a cookie"),
-                Some(Err(error)) => tracing::error!(namespace, "cannot turn SYN cookies on: {error}"),
-                None => {}
-            }
-        }
-    }
-
     pub(super) fn tend_network(&mut self) {
-        for (inode, _) in self.network.cookies.extract_if(.., |_, until| *until <= now()) {
-            match cookies::give_back(inode) {
-                Ok(()) => tracing::info!(namespace = inode, "SYN cookies are as they were"),
-                Err(error) => tracing::error!(namespace = inode, "cannot put SYN cookies back: {error}"),
-            }
-        }
+        self.network.end_cookies();
         if self.network.next_alarm().is_some_and(|alarm| alarm <= now()) {
             (self.network.wiring, self.network.rewire_at) = (None, None);
             self.post_network();
         }
     }
-
-    pub(super) fn sample_gate_for_all(&mut self) {
-        self.network.gated.clone().iter().for_each(|name| self.sample_gate(name));
-    }
-
-    pub(super) fn sample_gate(&mut self, name: &PathName) {
-        let observed = self.network.gate.as_ref().and_then(|(gate, _)| gate.observe(name));
-        if let Some((observed, path)) = observed.zip(self.paths.get(name)) {
-            self.ledger
-                .charge(name, &path.payer(), |account| account.observe_gate(observed, &path.settings().net));
-        }
-    }
-
-    pub(super) fn network_problems(&self) -> Vec<String> {
-        let Network { gate, gated, failure, interface_troubles, .. } = &self.network;
-        let clash = |name: &PathName| {
-            let port = gate.as_ref()?.0.clash(name)?;
-            Some(format!("path \"{name}\" shares {port} with another path; each is judged at its own socket"))
-        };
-        failure.iter().chain(interface_troubles).cloned().chain(gated.iter().filter_map(clash)).collect()
-    }
-
-    pub(super) fn network_view(&self) -> NetworkView {
-        let (settings, gate) = (&self.terms.network, self.network.gate.as_ref());
-        let view = |name: &String| {
-            let found = interfaces::find(name, settings);
-            let hook = found.as_ref().ok().and_then(|interface| gate?.0.hook_on(interface.index));
-            let reason = match (found, hook) {
-                (Err(reason), _) => Some(reason),
-                (_, Some(Hook::Tcx)) if settings.hook == Hook::Xdp => {
-                    Some("XDP is taken, or its driver has none")
-                }
-                (_, None) if self.is_off => Some("Pathwarden is off"),
-                (_, None) if gate.is_none() && self.network.failure.is_none() => Some("no path needs it"),
-                _ => None,
-            };
-            InterfaceView { name: name.clone(), hook, reason: reason.map(String::from) }
-        };
-        NetworkView {
-            interfaces: settings.interfaces.iter().map(view).collect(),
-            cookies: cookies::borrowed(),
-        }
-    }
-}
-
-fn rate_of(interface: &Interface) -> Result<ByteRate> {
-    interface
-        .rate
-        .with_context(|| format!("{} does not say how fast it is; set network.link_rate", interface.name))
 }

@@ -1,7 +1,7 @@
 //! Putting clients in the penalised class, and letting them out.
 
-use super::Warden;
 use crate::cgroups;
+use crate::warden::Warden;
 use pathwarden_api::{Failure, Penalties, Penalty};
 use pathwarden_policies::PathName;
 use pathwarden_policies::network::{ClassName, NetSettings};
@@ -33,7 +33,7 @@ impl Warden {
         self.terms.network.sources.class_of(client).is_trusted()
     }
 
-    pub(super) fn penalise(
+    pub(in crate::warden) fn penalise(
         &self,
         client: IpAddr,
         duration: &str,
@@ -53,7 +53,11 @@ impl Warden {
     }
 
     /// Lifts one penalty, or all. Returns those that it lifts.
-    pub(super) fn pardon(&self, client: Option<IpAddr>, dry_run: bool) -> Result<Penalties, Failure> {
+    pub(in crate::warden) fn pardon(
+        &self,
+        client: Option<IpAddr>,
+        dry_run: bool,
+    ) -> Result<Penalties, Failure> {
         let mut lifted = self.penalties().penalties;
         lifted.retain(|penalty| client.is_none_or(|client| penalty.address == Gate::penalised_as(client)));
         if let Some(client) = client.filter(|_| lifted.is_empty()) {
@@ -65,12 +69,12 @@ impl Warden {
         Ok(Penalties { penalties: lifted })
     }
 
-    pub(super) fn penalties(&self) -> Penalties {
+    pub(in crate::warden) fn penalties(&self) -> Penalties {
         view(self.network.gate.iter().flat_map(|(gate, _)| gate.penalties()))
     }
 
     /// The client to blame for `name`'s end, and for how long. Of several, nobody can say which it was.
-    pub(super) fn culprit(&self, name: &PathName) -> Option<(IpAddr, Duration)> {
+    pub(in crate::warden) fn culprit(&self, name: &PathName) -> Option<(IpAddr, Duration)> {
         let (path, accounts) = (&self.paths[name], self.accounting.accounts()?);
         let (span, id) = (path.settings().net.penalty?, path.id?);
         let censuses =
@@ -81,7 +85,10 @@ impl Warden {
             .then_some((client, span))
     }
 
-    pub(super) fn penalise_culprit(&self, (client, span): (IpAddr, Duration)) -> Result<(), Failure> {
+    pub(in crate::warden) fn penalise_culprit(
+        &self,
+        (client, span): (IpAddr, Duration),
+    ) -> Result<(), Failure> {
         self.gate_that_penalises()?.penalise(client, span).map(drop).map_err(Failure::refused)
     }
 }
