@@ -177,7 +177,10 @@ mod tests {
     fn a_limit_that_cannot_work_is_refused_with_its_cause() {
         for (line, message) in [
             ("limit.cpu_time.max=1s limit.cpu_time.action=deny", "deny cannot work on cpu_time"),
-            ("limit.sockets.max=5 limit.sockets.action=throttle", "use log, freeze, destroy, kill"),
+            (
+                "limit.sockets.max=5 limit.sockets.action=throttle",
+                "use log, stop-input, freeze, destroy, kill",
+            ),
             ("limit.cpu_time.max=1s", "say what happens at the limit"),
             ("limit.memory.action=kill", "no effect without limit.memory.max"),
             ("limit.memory.max=512", "below the least"),
