@@ -58,14 +58,13 @@ impl Site {
     /// Against the same sender at the same rate, aimed at an interface that leads nowhere.
     fn losses(&mut self) -> [f64; 2] {
         self.restart();
-        [1000, 10_000].map(|rate| {
-            let [spared, attacked] = [c"decoy", c"far"].map(|interface| {
-                self.wire.aim(interface);
-                self.wire
-                    .under_attack(nginx::PORT, rate, || (std::thread::sleep(ms(700)), self.connections()).1)
-            });
-            1.0 - attacked / spared
-        })
+        // A flood leaves cookies on for a minute, so both baselines come first.
+        let [spared, attacked] = [(c"decoy", ms(100)), (c"far", ms(1500))].map(|(interface, settling)| {
+            self.wire.aim(interface);
+            let measure = || (std::thread::sleep(settling), self.connections()).1;
+            [1000, 10_000].map(|rate| self.wire.under_attack(nginx::PORT, rate, measure))
+        });
+        [0, 1].map(|at| 1.0 - attacked[at] / spared[at])
     }
 }
 
