@@ -55,12 +55,18 @@ fn burst_lets_unused_quota_be_spent_later() {
     let _lab = Lab::start();
     let used = |burst| {
         let cgroup = Cgroup::make("bursty").with("cpu.max", "20000 100000").with("cpu.max.burst", burst);
+        let runs: Vec<supply::Run> = cgroup.run("record 250ms").report();
+        // Both ends of the window are in the middle of a period, so that it holds just ten quotas.
+        let start = runs[runs.len() - 1].start + ms(1030);
+        let mut recorder = cgroup.prepare("record 930ms");
         // The stock scheduler saves up only while its period timer runs, which needs some use.
         cgroup.run("periodic 1ms 100ms 5").report::<Vec<Duration>>();
-        let runs: Vec<supply::Run> = cgroup.run("record 1s").report();
-        let (first, total) = (runs[0], runs[runs.len() - 1].had_at_end);
+        assert!(now() < start);
+        recorder.begin(start);
+        let mut runs: Vec<supply::Run> = recorder.report();
+        runs.retain(|run| run.start < start + ms(930));
         cgroup.remove();
-        (total - first.had_at_start).as_secs_f64()
+        (runs[runs.len() - 1].had_at_end - runs[0].had_at_start).as_secs_f64()
     };
     let gain = || used("20000") - used("0");
     let stock = gain();
