@@ -227,5 +227,9 @@ impl Wire {
 impl Drop for Wire {
     fn drop(&mut self) {
         shell("ip link del near || true; ip -all netns delete; echo 1 >/proc/sys/net/ipv4/tcp_syncookies");
+        // Requests outlive their listener, and the next test would count them.
+        crate::wait_until("no request is left", ms(70_000), || {
+            shell("ss -KHtn state syn-recv || true").is_empty()
+        });
     }
 }

@@ -59,7 +59,7 @@ static inline void holder_begins_turn(task_t *task)
 static inline void holder_suspect(cpu_t *cpu, task_t *task, bool woke, u64 now_ns)
 {
 	task->in_kernel = (!woke || task->slept_in_kernel) && !task->system && !task->hurried &&
-			  task->returns < MAX_RETURNS && task_can_be_throttled(task);
+			  task_can_be_throttled(task);
 	task->handed_over = task->in_kernel && woke &&
 			    (!task_is_fair(task) || !cap_allowance(task->group, cpu, 0, now_ns));
 }

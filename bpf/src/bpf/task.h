@@ -5,12 +5,6 @@
 #include "settle.h"
 #include "waiting.h"
 
-/*
- * A hurry ends with the task stopped inside a BPF program, where it holds no lock but cannot migrate.
- * If it is marooned there, letting it out may carry it into another system call. That is done once.
- */
-#define MAX_RETURNS 2
-
 #define SIGKILL 9
 #define PF_SIGNALED 0x400
 #define TASK_UNINTERRUPTIBLE 2
@@ -75,18 +69,26 @@ static inline bool task_can_be_throttled(task_t *task)
 	return !task_is_fair(task) || group_is_under_cap(task->group);
 }
 
-/* With migration disabled on a CPU where its path has no server, it could not use its budget. */
+/*
+ * With migration disabled on a CPU where its path has no server, it could not use its budget.
+ *
+ * Every hurry ends like that, inside a BPF program. Letting the task out may carry it into another
+ * system call and another hurry, so that is not repeated once its path is deep in debt.
+ */
 static inline bool task_is_marooned(task_t *task)
 {
-	bool marooned = task->stuck && task->path && task->returns < MAX_RETURNS;
+	bool marooned = task->stuck && task->path, solvent = task->returns < 2;
 
 	if (!marooned)
 		return false;
 	lock(&task->path->lock);
-	for (seat_t *seat = task->path->seats; seat && can_loop; seat = seat->next)
+	for (seat_t *seat = task->path->seats; seat && can_loop; seat = seat->next) {
 		marooned &= seat->cpu != task->cpu || seat->server.ends_ns != NEVER;
+		solvent |= precedes(task->path->debt_ns - seat->server.left_ns,
+				    seat->server.budget_ns + MAX_HURRY_NS);
+	}
 	unlock(&task->path->lock);
-	return marooned;
+	return marooned && solvent;
 }
 
 /* Kernel threads and the agent belong to no path, so that none can throttle them. */

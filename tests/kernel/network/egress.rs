@@ -63,7 +63,8 @@ fn a_ceiling_holds_under_any_qdisc_and_only_the_default_one_is_replaced() {
     let _server = agent.path("video", "net.egress.max=500kB/s").serve("81 --stream");
     let streams = [open(&wire, TRUSTED[1], 81)];
     assert_eq!(root(), "fq");
-    assert_near("paced", &rates(&streams, ms(5000))[..1], &[0.5], 0.01);
+    // It arrives in lumps of up to 64 kB.
+    assert_near("paced", &rates(&streams, ms(15_000))[..1], &[0.5], 0.01);
     pathctl("off").succeeded();
     assert_eq!(root(), "noqueue");
 

@@ -87,7 +87,12 @@ fn cpu_time_is_split_into_reserved_spare_waiting_and_throttled() {
         (after.0.sum(&selector) - before.0.sum(&selector)) / (after.1 - before.1).as_secs_f64()
     };
     expected.iter().for_each(|&(path, kind, share)| {
-        assert_near(&format!("{path} {kind}, with {} owed", rate("hard", "shortfall")), &[rate(path, kind)], &[share], 0.03)
+        assert_near(
+            &format!("{path} {kind}, with {} owed", rate("hard", "shortfall")),
+            &[rate(path, kind)],
+            &[share],
+            0.03,
+        )
     });
     assert!(rate("capped", "throttled") > 0.5);
 }
