@@ -1,4 +1,4 @@
-//! Reading and changing the cgroup v2 tree.
+//! What the agent reads from the cgroup v2 tree, and changes in it.
 
 use anyhow::{Context, Result, ensure};
 use pathwarden_api::host::unless_missing;
@@ -9,26 +9,13 @@ use pathwarden_policies::admission::Cap;
 use pathwarden_policies::{Bandwidth, CgroupPath, CpuSet, MAX_CPUS};
 use rustix::process::Pid;
 use std::collections::HashMap;
-use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 use std::{fs, io};
 use walkdir::{DirEntryExt, WalkDir};
 
-pub use pathwarden_api::host::{cgroup_folder as folder, cgroup_id as id};
-
-fn read_file(file: PathBuf) -> Option<String> {
-    // These files state no size, and the default would read them in small steps.
-    let mut text = String::with_capacity(4096);
-    fs::File::open(file).ok()?.take(u64::MAX).read_to_string(&mut text).ok()?;
-    Some(text)
-}
-
-/// `None` where the cgroup or its controller is absent.
-pub fn read(cgroup: &CgroupPath, file: &str) -> Option<String> {
-    read_file(folder(cgroup).join(file))
-}
+pub use pathwarden_api::cgroups::*;
 
 pub fn write(cgroup: &CgroupPath, file: &str, text: &str) -> io::Result<()> {
     fs::write(folder(cgroup).join(file), text)
@@ -41,11 +28,6 @@ pub fn of_process(pid: i32) -> Option<CgroupPath> {
         .find_map(|line| line.strip_prefix("0::"))?
         .parse()
         .ok()
-}
-
-/// Who made `cgroup`. One that was only delegated to a user keeps this file from them.
-pub fn maker(cgroup: &CgroupPath) -> Option<u32> {
-    Some(fs::metadata(folder(cgroup).join("cgroup.kill")).ok()?.uid())
 }
 
 pub fn online_cpus() -> CpuSet {
@@ -69,22 +51,6 @@ pub fn caps(cgroup: &CgroupPath) -> Vec<Cap> {
     cgroup.lineage().filter_map(cap).collect()
 }
 
-/// Each number in `text` that follows the word `label`, after a space or an equals sign.
-pub fn figures<'a>(text: &'a str, label: &'a str) -> impl Iterator<Item = u64> + 'a {
-    let mut words = text.split([' ', '=', '\n']);
-    std::iter::from_fn(move || words.find(|word| *word == label).and_then(|_| words.next()?.parse().ok()))
-}
-
-/// The first number after `label` in a file.
-pub fn figure(cgroup: &CgroupPath, file: &str, label: &str) -> Option<u64> {
-    figures(&read(cgroup, file)?, label).next()
-}
-
-/// The number that is all of a file.
-pub fn number(cgroup: &CgroupPath, file: &str) -> Option<u64> {
-    read(cgroup, file)?.trim().parse().ok()
-}
-
 pub fn cpu_usage(cgroup: &CgroupPath) -> Option<Duration> {
     figure(cgroup, "cpu.stat", "usage_usec").map(Duration::from_micros)
 }
@@ -103,12 +69,7 @@ pub fn enable(cgroup: &CgroupPath, controller: &str) -> Result<()> {
         return Ok(());
     }
     if let Some(unit) = systemd::unit_of(cgroup) {
-        // systemd enables the cpu controller when it is given a quota to keep.
-        let switches =
-            [("memory", "MemoryAccounting=yes"), ("pids", "TasksAccounting=yes"), ("io", "IOAccounting=yes")];
-        let switch = switches.iter().find(|switch| switch.0 == controller);
-        return Ok(switch
-            .map_or(Ok(()), |switch| systemd::control(&["set-property", "--runtime"], &[unit, switch.1]))?);
+        return Ok(systemd::count(unit, controller)?);
     }
     let parent = cgroup.parent().with_context(|| format!("this kernel has no {controller} controller"))?;
     ensure!(!systemd::divides(&parent), "systemd gives {cgroup} no {controller} controller");
@@ -144,12 +105,6 @@ fn members(cgroup: &CgroupPath, file: &str) -> Vec<Pid> {
 
 pub fn processes(cgroup: &CgroupPath) -> Vec<Pid> {
     members(cgroup, "cgroup.procs")
-}
-
-pub fn children(cgroup: &CgroupPath) -> Vec<CgroupPath> {
-    let entries = fs::read_dir(folder(cgroup)).into_iter().flatten().flatten();
-    let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-    folders.filter_map(|entry| Some(cgroup.child(entry.file_name().to_str()?))).collect()
 }
 
 /// The name of every cgroup on the host.

@@ -8,7 +8,7 @@ use crate::{now, survey};
 use anyhow::{Context, Result, ensure};
 use pathwarden_api::{Call, Events, Failure, INTERFACE, MAX_REQUEST_BYTES, Reply, host};
 use pathwarden_policies::Ending;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::fs::{self, Permissions};
@@ -112,14 +112,17 @@ fn hide_commands(reply: &mut Value) {
     }
 }
 
-fn encode(caller: &Caller, outcome: Result<Value, Failure>) -> Vec<u8> {
-    let reply = outcome.map_or_else(Reply::Failed, |mut parameters| {
-        if !caller.is_root() {
-            hide_commands(&mut parameters);
+fn encode(caller: &Caller, outcome: Result<impl Serialize, Failure>) -> Vec<u8> {
+    let reply = outcome.map_or_else(Reply::Failed, |parameters| Reply::Done { parameters });
+    let written = match reply {
+        Reply::Done { .. } if !caller.is_root() => {
+            let mut reply = json!(reply);
+            hide_commands(&mut reply);
+            serde_json::to_vec(&reply)
         }
-        Reply::Done { parameters }
-    });
-    let mut bytes = serde_json::to_vec(&reply).expect("a JSON value can be written");
+        _ => serde_json::to_vec(&reply),
+    };
+    let mut bytes = written.expect("every reply can be written as JSON");
     bytes.push(0);
     bytes
 }
@@ -146,7 +149,7 @@ impl Connection {
             let mut request = Vec::new();
             timeout(SILENCE, (&mut stream).take(most as u64 + 1).read_until(0, &mut request)).await??;
             let is_whole = request.pop() == Some(0);
-            let refuse = |cause: String| encode(&self.caller, Err(Failure::invalid(cause)));
+            let refuse = |cause: String| encode(&self.caller, Err::<(), _>(Failure::invalid(cause)));
             let reply = match serde_json::from_slice::<Envelope>(&request) {
                 _ if !is_whole && request.len() < most => return Ok(()),
                 _ if !is_whole => refuse(format!("a request is at most {spelled}")),
@@ -181,7 +184,7 @@ impl Connection {
             let _ = timeout(SILENCE, latest.wait_for(|&latest| latest != after)).await;
         }
         let (_turn, desk, caller) = (self.turn.lock().await, self.desk.clone(), self.caller.clone());
-        spawn_blocking(move || encode(&caller, survey::answer(&desk, call))).await.unwrap_or_default()
+        spawn_blocking(move || encode(&caller, survey::answer(&desk, call, &caller))).await.unwrap_or_default()
     }
 
     async fn change(&self, call: Call) -> Result<Value, Failure> {
@@ -189,21 +192,24 @@ impl Connection {
         if !caller.is_root() {
             caller = spawn_blocking(move || caller.look_up().into()).await.map_err(stopping)?;
         }
-        let answer = self.desk.ask(move |warden| warden.serve(call, &caller)).await.map_err(stopping)??;
+        let mut answer = self.desk.ask(move |warden| warden.serve(call, &caller)).await.map_err(stopping)??;
         drop(turn);
-        match answer {
-            Answer::From(in_force, reply) => {
-                if let Some(wait) = in_force.checked_sub(now()) {
-                    sleep(wait).await;
+        loop {
+            match answer {
+                Answer::From(in_force, reply) => {
+                    if let Some(wait) = in_force.checked_sub(now()) {
+                        sleep(wait).await;
+                    }
+                    return Ok(reply);
                 }
-                Ok(reply)
-            }
-            Answer::Once(endings) => {
-                let mut events = Vec::new();
-                for ending in endings {
-                    events.push(ending.await.map_err(stopping)?);
+                Answer::Once(endings) => {
+                    let mut events = Vec::new();
+                    for ending in endings {
+                        events.push(ending.await.map_err(stopping)?);
+                    }
+                    return Ok(json!(Events { events }));
                 }
-                Ok(json!(Events { events }))
+                Answer::Later(next) => answer = next.await.map_err(stopping)?,
             }
         }
     }

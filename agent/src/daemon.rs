@@ -3,7 +3,7 @@
 
 use crate::desk::{Desk, Message};
 use crate::warden::Warden;
-use crate::{Options, control};
+use crate::{Options, control, now};
 use anyhow::{Context, Result, ensure};
 use pathwarden_api::host;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -11,6 +11,7 @@ use std::fs::{self, File};
 use std::io::IsTerminal;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub fn run(options: &Options) -> Result<()> {
@@ -90,10 +91,17 @@ fn serve(options: &Options) -> Result<()> {
         .context("cannot tell systemd that the agent is ready")?;
     tracing::info!(socket = %options.socket.display(), "ready");
 
+    // The loop itself answers systemd's watchdog, so one that hangs is restarted.
+    let heartbeat = sd_notify::watchdog_enabled().map(|patience| patience / 3);
+    let mut beat_at = heartbeat.map(|_| now());
     loop {
+        if beat_at.is_some_and(|due| due <= now()) {
+            let _ = sd_notify::notify(&[sd_notify::NotifyState::Watchdog]);
+            beat_at = heartbeat.map(|heartbeat| now() + heartbeat);
+        }
         let message = inbox.try_recv().ok();
         // What has already happened comes first: a job that just ended frees its bandwidth.
-        warden.catch_up(message.is_none());
+        warden.catch_up(if message.is_some() { Some(Duration::ZERO) } else { beat_at });
         match message {
             None => {}
             Some(Message::Errand(errand)) => errand(&mut warden),

@@ -3,7 +3,7 @@
 use crate::store::{Birth, Kind, Provenance, Record};
 use pathwarden_api::{Failure, Origin};
 use pathwarden_policies::config::{Entry, Location};
-use pathwarden_policies::{Keys, PathSettings, Settings};
+use pathwarden_policies::{KeyError, Keys, PathSettings, Settings};
 use std::fmt::Display;
 use std::time::SystemTime;
 
@@ -60,6 +60,11 @@ impl<S: Settings> Definition<S> {
                 Ok(Some(Self { origin: Origin::File, location, keys, overrides, settings, born, provenance }))
             }
         }
+    }
+
+    pub fn for_match(keys: Keys, born: Birth, location: Option<Location>) -> Result<Self, KeyError> {
+        let (settings, overrides, provenance) = (S::from_keys(&keys)?, Vec::new(), Provenance::default());
+        Ok(Self { origin: Origin::Match, location, keys, overrides, settings, born, provenance })
     }
 
     /// A refusal, with the place in a file if it has one.

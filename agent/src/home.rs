@@ -40,8 +40,10 @@ impl Home {
         if owner.is_root() { self.cgroup.clone() } else { self.cgroup.child(&format!("{OWNER}{owner}")) }
     }
 
+    /// A path's cgroup, until any selector that it has is matched.
     pub fn cgroup_for(&self, name: &PathName, path: &PathSettings) -> CgroupPath {
-        path.cgroup.clone().unwrap_or_else(|| self.cgroup_of(&path.owner).child_for(name))
+        let unmatched = || path.selector.as_ref().map(|_| CgroupPath::nowhere(name));
+        path.cgroup.clone().or_else(unmatched).unwrap_or_else(|| self.cgroup_of(&path.owner).child_for(name))
     }
 
     /// Where the hooks and destructors of one ending run.

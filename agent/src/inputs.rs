@@ -15,6 +15,7 @@ pub enum Input {
     Bell,
     Pleas,
     Cgroups,
+    Workloads,
     Scheduler,
     Devices,
     /// The process that `pathctl run` became has exited.

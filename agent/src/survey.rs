@@ -4,8 +4,11 @@
 use crate::control::{self, stopping};
 use crate::desk::Desk;
 use crate::reading::Subject;
-use crate::warden::Warden;
-use pathwarden_api::{Call, Events, Failure, Listed, Owners, PathView, Shown};
+use crate::caller::Caller;
+use crate::recording;
+use crate::warden::{Warden, require_root};
+use serde::Serialize;
+use pathwarden_api::{Call, Events, Failure, Listed, Owners, PathView, Recording, Shown};
 use pathwarden_bpf::Accounts;
 use pathwarden_policies::{OwnerName, PathName};
 use serde_json::{Value, json};
@@ -62,11 +65,23 @@ fn owners(desk: &Desk, only: Option<OwnerName>) -> Result<Owners, Failure> {
     ask(desk, move |warden| warden.owners(only.as_ref()))?
 }
 
-/// Answers a call that only reads.
-pub fn answer(desk: &Desk, call: Call) -> Result<Value, Failure> {
-    Ok(match call {
+/// What a call that only reads is answered with.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Found {
+    Listed(Listed),
+    Recording(Recording),
+    Other(Value),
+}
+
+pub fn answer(desk: &Desk, call: Call, caller: &Caller) -> Result<Found, Failure> {
+    Ok(Found::Other(match call {
         Call::List {} => {
-            json!(Listed { paths: paths(desk)?, templates: ask(desk, |warden| warden.templates())? })
+            return Ok(Found::Listed(Listed { paths: paths(desk)?, templates: ask(desk, |warden| warden.templates())? }));
+        }
+        Call::Record { seconds, cgroup } => {
+            require_root(caller, "record the schedule")?;
+            return recording::record(desk, seconds, cgroup).map(Found::Recording);
         }
         Call::Show { name } => {
             let views = ask(desk, move |warden| warden.survey_of(&name))??.take(desk, Warden::view)?;
@@ -81,5 +96,5 @@ pub fn answer(desk: &Desk, call: Call) -> Result<Value, Failure> {
         Call::Status {} => json!(ask(desk, Warden::status)?),
         Call::GetInterfaceDescription { interface } => control::describe(interface)?,
         _ => control::service_info(),
-    })
+    }))
 }

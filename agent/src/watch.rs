@@ -17,6 +17,8 @@ const EVENT_FILES: [&str; 3] = ["cgroup.events", "memory.events.local", "pids.ev
 pub struct Notices {
     /// These came, went or had their limits changed, which bears on all below them.
     pub subtrees: BTreeSet<CgroupPath>,
+    /// Those of them that came or went.
+    pub folders: BTreeSet<CgroupPath>,
     /// These gained their first process, lost their last, or were denied memory or a thread.
     pub stirred: BTreeSet<CgroupPath>,
 }
@@ -94,12 +96,14 @@ impl Watcher {
             let Ok(event) = reader.next() else { break };
             if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
                 notices.subtrees.insert(CgroupPath::root());
+                notices.folders.insert(CgroupPath::root());
                 notices.stirred.extend(self.watches.keys().cloned());
             }
             let name = event.file_name().and_then(|name| name.to_str().ok());
             let (Some(cgroup), Some(name)) = (self.cgroups.get(&event.wd()), name) else { continue };
             if event.events().contains(ReadFlags::ISDIR) {
                 notices.subtrees.insert(cgroup.child(name));
+                notices.folders.insert(cgroup.child(name));
             } else if LIMIT_FILES.contains(&name) {
                 // A partition takes its CPUs from its siblings.
                 let partition = cgroup.parent().filter(|_| name.ends_with("partition"));

@@ -13,7 +13,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 use std::{fs, io};
 
-pub use intf::{pw_census as Census, pw_host_time as HostTime, pw_traffic as Traffic};
+pub use intf::{pw_census as Census, pw_host_time as HostTime, pw_traffic as Traffic, pw_wakes as Wakes};
 
 /// What has been counted for a path's cgroup. A spell runs from when that was last populated.
 #[derive(Debug, Clone, Copy)]
@@ -29,6 +29,7 @@ pub struct Account {
     pub receiving: Duration,
     pub received: Traffic,
     pub sent: Traffic,
+    pub wakes: Wakes,
     pub ipc_objects: u64,
     pub semaphores: u64,
     pub shared_memory: u64,
@@ -109,6 +110,15 @@ impl Accounts {
         Ok(MapHandle::from_pinned_path(self.folder.join("interrupts"))?)
     }
 
+    pub(crate) fn pin(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
+    }
+
+    /// Adds each task that is runnable now to the recording.
+    pub fn call_roll(&self) -> io::Result<()> {
+        self.send(intf::pw_errand_kind_PW_ROLL_CALL, 0).map(drop)
+    }
+
     fn send(&self, kind: intf::pw_errand_kind, cgroup_id: CgroupId) -> io::Result<pw_errand> {
         call(&self.errand, pw_errand { kind: kind.into(), cgroup_id, ..Plain::zeroed() })
     }
@@ -140,6 +150,7 @@ impl Accounts {
             receiving: Duration::from_nanos(account.receiving_ns),
             received: account.received,
             sent: account.sent,
+            wakes: account.wakes,
             ipc_objects: account.ipc_objects,
             semaphores: account.ipc_size[intf::pw_ipc_kind_PW_SEMAPHORES as usize],
             shared_memory: account.ipc_size[intf::pw_ipc_kind_PW_SHARED_MEMORY as usize],

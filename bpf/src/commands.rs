@@ -122,6 +122,11 @@ impl Scheduler {
         self.send(intf::pw_operation_PW_REFRESH_PATH, |command| command.cgroup_id = cgroup).map(drop)
     }
 
+    /// Adds the turns of reserved paths to the recording, `until` a time on the monotonic clock.
+    pub fn record(&self, until: Duration) -> io::Result<()> {
+        self.send(intf::pw_operation_PW_RECORD, |command| command.time_ns = nanoseconds(until)).map(drop)
+    }
+
     /// Every cgroup that is a path, reserved or not.
     pub fn cgroups(&self) -> Vec<CgroupId> {
         self.paths.keys().map(|key| u64::read(&key)).collect()

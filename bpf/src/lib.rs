@@ -8,11 +8,13 @@ mod commands;
 mod events;
 mod load;
 pub mod plumbing;
+mod recorder;
 
-pub use accounts::{Account, Accounts, Bell, Census, CpuLimit, HostTime, IpcKind, IpcObject, Swept, Traffic};
+pub use accounts::{Account, Accounts, Bell, Census, CpuLimit, HostTime, IpcKind, IpcObject, Swept, Traffic, Wakes};
 pub use commands::{Counters, Installed, InstalledServer, Scheduler, ServerId, Throttling};
 pub use events::{Event, Events};
 pub use load::{attach, attach_accounts};
+pub use recorder::{Happening, Moment, Recorder, Task};
 
 /// A cgroup's inode number, which is how BPF knows it.
 pub type CgroupId = u64;

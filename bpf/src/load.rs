@@ -6,7 +6,7 @@ use crate::plumbing::log_libbpf;
 use anyhow::{Context, Result, ensure};
 use libbpf_rs::skel::{OpenSkel, Skel, SkelBuilder};
 use libbpf_rs::{AsRawLibbpf, MapCore, OpenObject, libbpf_sys};
-use pathwarden_policies::{CgroupPath, MAX_CPUS};
+use pathwarden_policies::{CgroupPath, MAX_CPUS, WAKE_BOUNDS_MICROS};
 use scx_utils::{NR_CPU_IDS, Topology, compat, scx_ops_attach, scx_ops_load, scx_ops_open};
 use std::fs::{self, File};
 use std::mem::MaybeUninit;
@@ -28,6 +28,7 @@ fn describe_host(open: &mut OpenSchedulerSkel) -> Result<()> {
     ensure!(*NR_CPU_IDS <= MAX_CPUS, "this host can have {} CPUs, and the limit is {MAX_CPUS}", *NR_CPU_IDS);
     let constants = open.maps.rodata_data.as_mut().context("the scheduler has no constants")?;
     constants.nr_cpus = *NR_CPU_IDS as u32;
+    constants.wake_bounds_ns = WAKE_BOUNDS_MICROS.map(|bound| bound * 1000);
     for (&id, cpu) in &Topology::new().context("cannot read the CPU topology")?.all_cpus {
         constants.cache_of_cpu[id] = cpu.llc_id as u32;
         constants.node_of_cpu[id] = cpu.node_id as u32;
@@ -45,7 +46,7 @@ pub fn attach(pins: &Path, accounts: &Path, make_way: impl FnOnce() -> Result<()
     let mut open = scx_ops_open!(SchedulerSkelBuilder::default(), &mut object, pathwarden, options)?;
     describe_host(&mut open)?;
     let maps = &mut open.maps;
-    for map in [&mut maps.accounts, &mut maps.interrupts, &mut maps.bell, &mut maps.rings] {
+    for map in [&mut maps.accounts, &mut maps.interrupts, &mut maps.bell, &mut maps.rings, &mut maps.moments] {
         map.reuse_pinned_map(pins_of_this_build(accounts).join(map.name()))?;
     }
 
@@ -115,6 +116,7 @@ pub fn attach_accounts(pins: &Path, make_way: impl FnOnce() -> Result<()>) -> Re
         let pin = folder.join(program.name());
         let pinned = match program.name().to_str() {
             Some("errand" | "hardirq_begins" | "hardirq_ends") => program.pin(&pin),
+            Some(name) if crate::recorder::HOOKS.contains(&name) => program.pin(&pin),
             Some("packet_received" | "packet_sent") => {
                 program.attach_cgroup(root.as_raw_fd()).and_then(|mut link| link.pin(&pin))
             }

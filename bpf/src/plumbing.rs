@@ -37,7 +37,7 @@ macro_rules! plain {
     // SAFETY: `intf.h` has only integers, and arrays and structures of them.
     ($($type:ty),*) => { $(unsafe impl $crate::plumbing::Plain for $type {})* };
 }
-plain!(u32, u64, intf::pw_command, intf::pw_event, intf::pw_throttling, intf::pw_errand, intf::pw_ipc_object);
+plain!(u32, u64, intf::pw_command, intf::pw_event, intf::pw_throttling, intf::pw_errand, intf::pw_ipc_object, intf::pw_moment);
 
 pub fn nanoseconds(time: Duration) -> u64 {
     time.as_nanos() as u64
@@ -66,17 +66,22 @@ pub fn checked(result: i32) -> io::Result<i32> {
     if result < 0 { Err(io::Error::from_raw_os_error(-result)) } else { Ok(result) }
 }
 
-/// Attaches `program` to a `target`, which is a descriptor or an interface, for as long as `pin` stays.
-pub fn pin_link(program: &OwnedFd, target: i32, kind: u32, flags: u32, pin: &Path) -> io::Result<()> {
-    let pin = CString::new(pin.as_os_str().as_bytes())?;
+/// Attaches `program` to a `target`, which is a descriptor or an interface, for as long as the link is open.
+pub fn link(program: &OwnedFd, target: i32, kind: u32, flags: u32) -> io::Result<OwnedFd> {
     let sz = size_of::<libbpf_sys::bpf_link_create_opts>() as _;
     let options = libbpf_sys::bpf_link_create_opts { sz, flags, ..Default::default() };
-    // SAFETY: both calls only read what they are given, and the first returns a new descriptor.
+    // SAFETY: the call only reads the options, and returns a new descriptor.
     unsafe {
         let link = checked(libbpf_sys::bpf_link_create(program.as_raw_fd(), target, kind, &options))?;
-        let link = OwnedFd::from_raw_fd(link);
-        checked(libbpf_sys::bpf_obj_pin(link.as_raw_fd(), pin.as_ptr())).map(drop)
+        Ok(OwnedFd::from_raw_fd(link))
     }
+}
+
+/// The same, for as long as `pin` stays.
+pub fn pin_link(program: &OwnedFd, target: i32, kind: u32, flags: u32, pin: &Path) -> io::Result<()> {
+    let (pin, link) = (CString::new(pin.as_os_str().as_bytes())?, link(program, target, kind, flags)?);
+    // SAFETY: the call only reads the name.
+    checked(unsafe { libbpf_sys::bpf_obj_pin(link.as_raw_fd(), pin.as_ptr()) }).map(drop)
 }
 
 /// Sends libbpf's warnings, and with them the verifier's reasons, to the log.

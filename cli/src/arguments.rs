@@ -1,11 +1,13 @@
-use crate::commands::RUN_FAILED;
-use clap::{Args, CommandFactory, Parser, Subcommand};
+//! The command line. The manual pages and completions are made from this too.
+
+use clap::{Args, Parser, Subcommand};
 use pathwarden_api::host;
-use pathwarden_policies::{Assignment, OwnerName, PathName};
+use pathwarden_policies::units::parse_duration;
+use pathwarden_policies::{Assignment, OwnerName, PathName, Reservation};
 use std::ffi::OsString;
 use std::net::{AddrParseError, IpAddr};
 use std::path::PathBuf;
-use std::process::ExitCode;
+use std::time::Duration;
 
 const KEYS: &str = "\
 Keys:
@@ -17,7 +19,11 @@ Keys:
                    iris   idle time, in proportion to its reservation
                    cbs    idle time, against a deadline that ages
   cpu.parallel   Split the reservation equally over this many CPUs
-  cgroup         An existing cgroup; without it, the agent makes one
+  cgroup         An existing cgroup; without it or a selector, the agent makes one
+  unit, user, container, pod, vm
+                 A selector: a name, with * and ? for a pattern. A pod is NAMESPACE/NAME,
+                 and a container may be LABEL=VALUE
+  each           true: a path for each match, and not only for the oldest
   owner          Who it is charged to [default: root]
   protect        true: never kill, freeze or throttle it
 
@@ -52,17 +58,19 @@ Keys:
   quota.cpu, quota.memory, quota.threads, quota.paths
                  The most that its paths may have between them";
 
+const WORKLOAD: &str = "A path; or a systemd unit, or a cgroup that starts with /, which need not be one";
+
 const OVERVIEW: &str = "\
 Examples:
   pathctl run cpu.reserve=2ms/10ms -- some-program
-  pathctl create web cgroup=/system.slice/nginx.service cpu.reserve=50%
+  pathctl create web unit=nginx cpu.reserve=50%
   pathctl run limit.cpu_time.max=2s limit.cpu_time.action=kill -- some-script
 
 Exit status: 0 done, 1 refused or failed, 2 bad usage or value, 3 no agent.";
 
 /// Gives cgroups guaranteed CPU time and holds them to limits, through the Pathwarden agent
 #[derive(Parser)]
-#[command(version, after_help = OVERVIEW)]
+#[command(name = "pathctl", version, after_help = OVERVIEW)]
 pub struct Arguments {
     /// The agent's control socket
     #[arg(long, global = true, value_name = "FILE", env = "PATHWARDEN_SOCKET", default_value = host::SOCKET)]
@@ -236,6 +244,48 @@ pub enum Command {
     List,
     /// Show one path's settings, servers and all that it has used
     Show { name: PathName },
+    /// Watch paths, owners and the workloads that are not paths yet
+    ///
+    /// Keys: arrows, Page Up, Page Down, Home and End move; s sorts by the next column; o shows
+    /// owners or paths; / filters by name; q quits. It works without the agent too.
+    Top {
+        /// Start with owners
+        #[arg(long)]
+        owners: bool,
+        /// The time between readings
+        #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse_duration)]
+        interval: Duration,
+    },
+    /// Watch a workload, and say what CPU it wanted, what it got and who was in the way
+    Why {
+        #[arg(help = WORKLOAD)]
+        name: String,
+        /// How long to watch, up to a minute
+        #[arg(long = "for", value_name = "TIME", default_value = "2s", value_parser = parse_duration)]
+        span: Duration,
+    },
+    /// Watch a workload, and propose a reservation for it
+    Suggest {
+        #[arg(help = WORKLOAD)]
+        name: String,
+        /// How long to watch, up to a minute
+        #[arg(long = "for", value_name = "TIME", default_value = "10s", value_parser = parse_duration)]
+        span: Duration,
+        /// The period to propose [default: the workload's own, or else 10ms]
+        #[arg(long, value_name = "TIME", value_parser = Reservation::parse_period)]
+        period: Option<Duration>,
+    },
+    /// Record the schedule, as a Perfetto trace and an SVG timeline with budgets and deadlines
+    Trace {
+        /// Draw only these paths, units or cgroups [default: the busiest]
+        names: Vec<String>,
+        /// How long to record, up to a minute
+        #[arg(long = "for", value_name = "TIME", default_value = "100ms", value_parser = parse_duration)]
+        span: Duration,
+        /// Write STEM.json and STEM.svg
+        #[arg(long, short, value_name = "STEM", default_value = "schedule")]
+        output: PathBuf,
+    },
     /// Show the scheduler's state, what is reserved, and any problems
     Status,
     /// Check configuration files, without root or the agent
@@ -252,12 +302,4 @@ pub enum Command {
     Off(Trial),
     /// Undo `pathctl off`
     On(Trial),
-}
-
-/// Prints help or a usage error. Under `run`, 2 could be the command's status, so it is not used.
-pub fn explain(error: &clap::Error) -> ExitCode {
-    let _ = error.print();
-    let lenient = Arguments::command().ignore_errors(true).try_get_matches();
-    let running = lenient.is_ok_and(|matches| matches.subcommand_name() == Some("run"));
-    ExitCode::from(if running && error.use_stderr() { RUN_FAILED } else { error.exit_code() as u8 })
 }

@@ -31,7 +31,7 @@ pub fn check(session: &Session, places: &[PathBuf]) -> Result<(), Exit> {
                     "parallel": reservation.parallel,
                 })
             });
-            json!({ "name": name, "cgroup": path.settings.cgroup, "owner": path.settings.owner, "reservation": reservation, "limits": limits(&path.settings) })
+            json!({ "name": name, "cgroup": path.settings.cgroup, "selector": path.settings.selector.as_ref().map(ToString::to_string), "each": path.settings.each, "owner": path.settings.owner, "reservation": reservation, "limits": limits(&path.settings) })
         });
     let owners = config.owners.iter().map(|(name, entry)| {
             let OwnerSettings { users, groups, templates, class, quota } = &entry.settings;

@@ -1,5 +1,5 @@
 use crate::arguments::{Arguments, Command, OwnerCommand, PenaltyCommand, Reach, Trial};
-use crate::{check, doctor, print, switch};
+use crate::{check, doctor, print, schedule, switch, top};
 use pathwarden_api::{
     Call, Changed, Client, ClientError, Edit, End, Events, Failure, Job, Listed, Owners, Penalties, Shown,
     Status,
@@ -47,7 +47,7 @@ impl From<ClientError> for Exit {
 
 pub struct Session {
     pub client: Client,
-    json: bool,
+    pub json: bool,
 }
 
 pub fn execute(Arguments { socket, json, command }: Arguments) -> ExitCode {
@@ -120,6 +120,10 @@ impl Session {
                 self.print(&self.client.call::<Shown>(&Call::Show { name })?.path, print::show)
             }
             Command::Status => self.print(&self.client.call::<Status>(&Call::Status {})?, print::status),
+            Command::Top { owners, interval } => top::run(&self, owners, interval),
+            Command::Why { name, span } => schedule::why(&self, &name, span),
+            Command::Suggest { name, span, period } => schedule::suggest(&self, &name, span, period),
+            Command::Trace { names, span, output } => schedule::trace(&self, &names, span, &output),
             Command::Check { files } => check::check(&self, &files),
             Command::Doctor => doctor::examine(&self),
             Command::Off(trial) => switch::off(self, trial),

@@ -63,7 +63,7 @@ fn agent_findings(session: &Session) -> Result<Vec<Finding>, pathwarden_api::Cli
     }
     for path in session.client.call::<Listed>(&Call::List {})?.paths {
         let remedy = match path.state {
-            PathState::Unbound => "start its workload, or correct its cgroup key",
+            PathState::Unbound => "start its workload, or correct the key that names it",
             PathState::Unadmitted => "reserve less, or release another path",
             _ => continue,
         };

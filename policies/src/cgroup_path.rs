@@ -11,12 +11,36 @@ text_type!(CgroupPath);
 
 const MAX_LENGTH: usize = 4000;
 const MAX_NAME_LENGTH: usize = 255;
+const NOWHERE: &str = "/\n/";
+/// The kinds of unit that have a cgroup.
+pub(crate) const UNIT_TYPES: [&str; 6] = ["service", "scope", "slice", "socket", "mount", "swap"];
 
 impl CgroupPath {
     pub const MOUNT: &str = "/sys/fs/cgroup";
 
     pub fn root() -> Self {
         Self("/".to_owned())
+    }
+
+    /// Where a path stands while its selector matches nothing. No cgroup has a newline in its name.
+    pub fn nowhere(path: &PathName) -> Self {
+        Self(format!("{NOWHERE}{path}"))
+    }
+
+    pub fn is_nowhere(&self) -> bool {
+        self.0.starts_with(NOWHERE)
+    }
+
+    /// Whether it and all above it are named as systemd's slices are.
+    pub fn is_slice(&self) -> bool {
+        self.0.split('/').all(|name| name.is_empty() || name.ends_with(".slice"))
+    }
+
+    /// The system unit that would have this cgroup.
+    pub fn unit(&self) -> Option<&str> {
+        let is_unit = UNIT_TYPES.contains(&self.leaf().rsplit_once('.')?.1) && self.parent()?.is_slice();
+        // systemd puts an underscore before a name that could be taken for one of the kernel's files.
+        is_unit.then(|| self.leaf().strip_prefix('_').unwrap_or(self.leaf()))
     }
 
     pub fn is_root(&self) -> bool {

@@ -44,7 +44,7 @@ impl FromStr for Assignment {
 
 /// Whether a file may give `key` as an array.
 pub(crate) fn is_list(key: &str) -> bool {
-    ["users", "groups", "templates", "net.listen", "network.interfaces"].contains(&key)
+    ["users", "groups", "templates", "namespaces", "net.listen", "network.interfaces"].contains(&key)
         || key.starts_with("network.class.")
 }
 

@@ -13,19 +13,23 @@ pub mod owners;
 mod reservation;
 mod settings;
 pub mod units;
+pub mod workloads;
 
 pub use cgroup_path::CgroupPath;
 pub use cpu_set::{Cpu, CpuSet};
 pub use ending::{Ending, StopSignal};
 pub use keys::{Assignment, KeyError, Keys};
 pub use name::{OwnerName, PathName};
-pub use reservation::{Algorithm, Reservation};
+pub use reservation::{Algorithm, Reservation, Tier};
 pub use settings::{HostSettings, PathSettings, Settings, TemplateSettings};
 pub use units::Bandwidth;
 
 pub const MAX_RESERVED_PATHS: usize = 4096;
 pub const MAX_PATHS: usize = 16384;
 pub const MAX_CPUS: usize = 1024;
+
+/// Where each bucket of the wake-up histogram ends. One more has the rest.
+pub const WAKE_BOUNDS_MICROS: [u64; 10] = [10, 30, 100, 300, 1_000, 3_000, 10_000, 30_000, 100_000, 300_000];
 
 /// Why a piece of text is not the value it should be.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

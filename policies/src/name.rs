@@ -44,6 +44,17 @@ impl PathName {
         (1..).map(move |number| Self(if number == 1 { stem.clone() } else { format!("{stem}-{number}") }))
     }
 
+    /// The name of the path for one `workload` that this one matches. If the workload's own name
+    /// will not do as it stands, a checksum of it keeps the path apart from others.
+    pub fn for_workload(&self, workload: &str) -> Self {
+        let whole = format!("{self}@{}", workload.replacen('/', "@", 1));
+        if whole.len() <= MAX_LENGTH && whole.chars().all(is_allowed) {
+            return Self(whole);
+        }
+        let kept: String = whole.chars().filter(|&c| is_allowed(c)).take(MAX_LENGTH - 9).collect();
+        Self(format!("{kept}-{:08x}", crc32fast::hash(whole.as_bytes())))
+    }
+
     /// The name of one of this template's paths.
     pub fn instance(&self, number: u64) -> Self {
         let suffix = format!("@{number}");
@@ -91,7 +102,7 @@ mod tests {
     #[test]
     fn every_suggestion_is_a_name() {
         for word in ["stress-ng", "./\u{1b}[2J x", "", "---", &"y".repeat(500)] {
-            for name in PathName::suggestions(word).take(3) {
+            for name in PathName::suggestions(word).take(3).flat_map(|name| [name.for_workload(word), name]) {
                 assert_eq!(name.as_str().parse(), Ok(name.clone()));
             }
         }

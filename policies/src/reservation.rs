@@ -42,6 +42,18 @@ impl FromStr for Algorithm {
     }
 }
 
+/// What a turn on a CPU was granted as.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Tier {
+    Guaranteed,
+    Fair,
+    Reclaimed,
+    /// Outside every tier, for a task that has starved or must let go of something.
+    Rescue,
+}
+
 /// A budget every period, shared by all of a path's threads.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Reservation {
@@ -62,7 +74,7 @@ impl Reservation {
         Bandwidth::of(self.budget, self.period)
     }
 
-    pub(crate) fn parse_period(text: &str) -> Result<Duration, Invalid> {
+    pub fn parse_period(text: &str) -> Result<Duration, Invalid> {
         let period = parse_duration(text)?;
         if !(Self::MIN_PERIOD..=Self::MAX_PERIOD).contains(&period) {
             let [period, least, most] = [period, Self::MIN_PERIOD, Self::MAX_PERIOD].map(show_duration);

@@ -6,7 +6,8 @@ use crate::network::{NetSettings, NetworkSettings};
 use crate::owners::{Class, Quota};
 use crate::units::{parse_count, parse_truth};
 use crate::{Bandwidth, CgroupPath, Ending, Invalid, KeyError, Keys, OwnerName, Reservation, invalid};
-use std::collections::BTreeMap;
+use crate::workloads::Selector;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddr};
 use strum::IntoEnumIterator;
 
@@ -31,9 +32,15 @@ pub trait Settings: Sized {
     }
 }
 
-/// A path has all but the last of these, and a template all but the first two.
+/// A path has all but the last two of these, and a template those from "owner" on.
 const PATH_KEYS: &[&str] = &[
     "cgroup",
+    "unit",
+    "user",
+    "container",
+    "pod",
+    "vm",
+    "each",
     "net.listen",
     "owner",
     "protect",
@@ -64,12 +71,16 @@ const PATH_KEYS: &[&str] = &[
     "net.egress.max",
     "net.penalty",
     "concurrency",
+    "namespaces",
 ];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PathSettings {
-    /// Without one, the agent makes the cgroup.
+    /// With neither of these two, the agent makes the cgroup.
     pub cgroup: Option<CgroupPath>,
+    pub selector: Option<Selector>,
+    /// Whether each match gets a path with these keys. This one then has no cgroup, and claims nothing.
+    pub each: bool,
     pub owner: OwnerName,
     pub protect: bool,
     pub reservation: Option<Reservation>,
@@ -79,6 +90,11 @@ pub struct PathSettings {
 }
 
 impl PathSettings {
+    /// Whether the agent makes its cgroup.
+    pub fn is_own(&self) -> bool {
+        self.cgroup.is_none() && self.selector.is_none()
+    }
+
     /// Whether the scheduler measures one of its limits.
     pub fn is_metered(&self) -> bool {
         self.limits.keys().any(|resource| resource.is_metered())
@@ -95,10 +111,7 @@ impl PathSettings {
 
 impl Settings for PathSettings {
     const NOUN: &str = "path";
-    const KEYS: Vocabulary = Vocabulary {
-        known: PATH_KEYS.split_at(PATH_KEYS.len() - 1).0,
-        unbuilt: &["unit", "container", "pod", "vm", "user"],
-    };
+    const KEYS: Vocabulary = Vocabulary { known: PATH_KEYS.split_at(PATH_KEYS.len() - 2).0, unbuilt: &[] };
 
     fn read(keys: &Keys) -> Result<Self, KeyError> {
         let (protect, limits) = (keys.read("protect", parse_truth)?.unwrap_or(false), limits::read(keys)?);
@@ -108,15 +121,26 @@ impl Settings for PathSettings {
             let reason = format!("a protected path is never a victim, so limit.{resource} may only log");
             return Err(KeyError::new("protect", reason));
         }
-        Ok(Self {
+        let settings = Self {
             cgroup: keys.read("cgroup", parse_cgroup)?,
+            selector: Selector::read(keys)?,
+            each: keys.read("each", parse_truth)?.unwrap_or(false),
             owner: keys.read("owner", |text| text.trim().parse())?.unwrap_or_default(),
             protect,
             reservation: read_reservation(keys)?,
             limits,
             ending: Ending::from_keys(keys)?,
             net: NetSettings::read(keys)?,
-        })
+        };
+        if !settings.each {
+            return Ok(settings);
+        }
+        if !settings.net.listen.is_empty() {
+            return Err(KeyError::new("each", "a port belongs to one path, so net.listen cannot be for each"));
+        }
+        let missing = || KeyError::new("each", "this has no effect without unit, user, container, pod or vm");
+        let selector = Some(settings.selector.ok_or_else(missing)?);
+        Ok(Self { selector, each: true, owner: settings.owner, ..Self::read(&Keys::default())? })
     }
 }
 
@@ -126,14 +150,23 @@ pub struct TemplateSettings {
     pub path: PathSettings,
     /// How many of its paths may live at once.
     pub concurrency: Option<u64>,
+    /// Patterns for the namespaces whose pods may pick it.
+    pub namespaces: BTreeSet<String>,
+}
+
+impl TemplateSettings {
+    /// Those of a template's `keys` that its paths have.
+    pub fn path_keys(keys: Keys) -> Keys {
+        keys.without("concurrency").without("namespaces")
+    }
 }
 
 impl Settings for TemplateSettings {
     const NOUN: &str = "template";
-    const KEYS: Vocabulary = Vocabulary { known: PATH_KEYS.split_at(2).1, unbuilt: &[] };
+    const KEYS: Vocabulary = Vocabulary { known: PATH_KEYS.split_at(8).1, unbuilt: &[] };
 
     fn read(keys: &Keys) -> Result<Self, KeyError> {
-        Ok(Self { path: PathSettings::read(keys)?, concurrency: keys.read("concurrency", parse_count)? })
+        Ok(Self { path: PathSettings::read(keys)?, concurrency: keys.read("concurrency", parse_count)?, namespaces: keys.read_list("namespaces", |text| Ok(text.to_owned()))? })
     }
 }
 
@@ -281,7 +314,13 @@ pub(crate) mod tests {
             ("limit.memory=1G", "limit.memory: unknown key; did you mean limit.memory.max?"),
             ("protect=true limit.memory.max=1G", "protect: a protected path is never a victim"),
             ("destroy.signal=SIGKILL", "destroy.signal: \"KILL\" is not a signal to stop with"),
-            ("pod=web", "pod: this key is not built yet"),
+            ("pod=web", "pod: \"web\" is not NAMESPACE/NAME"),
+            ("unit=backup.timer", "unit: a timer has no processes"),
+            ("unit=a,b", "unit: \"a,b\" is not one unit's name"),
+            ("container=web,app=shop", "container: \"web\" is not LABEL=VALUE"),
+            ("unit=web cgroup=/web", "cgroup: a path has one workload"),
+            ("cgroup=/web each=true", "each: this has no effect without"),
+            ("unit=web* each=true cpu.reserve=2ms", "cpu.reserve: \"2ms\" is a time"),
             ("net.listen=80", "net.listen: \"80\" is not a protocol and port"),
             ("net.syn.untrusted.burst=5", "net.syn.untrusted.burst: this has no effect without"),
             ("net.egress.reserve=2MB/s net.egress.max=8Mbit", "net.egress.reserve: 2MB/s is more than"),

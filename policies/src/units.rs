@@ -63,6 +63,11 @@ pub fn parse_bytes(text: &str) -> Result<u64, Invalid> {
     scaled(text, number, factor)
 }
 
+/// A whole number as Kubernetes prints it, where 1000 is `1k` and 1024 may be `1Ki`.
+pub fn parse_quantity(text: &str) -> Option<u64> {
+    parse_bytes(&format!("{text}B")).ok()
+}
+
 pub fn parse_count(text: &str) -> Result<u64, Invalid> {
     match quantity(text)? {
         (number, "") if number.fract().is_zero() => scaled(text, number, 1),

@@ -1,4 +1,4 @@
-use crate::{Call, Failure, Reply};
+use crate::{Call, Failure};
 use serde::de::DeserializeOwned;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
@@ -15,6 +15,12 @@ pub enum ClientError {
     Failed(#[from] Failure),
 }
 
+#[derive(serde::Deserialize)]
+struct Done<T> {
+    parameters: T,
+}
+
+#[derive(Clone)]
 pub struct Client {
     socket: PathBuf,
     patience: Duration,
@@ -33,10 +39,11 @@ impl Client {
     pub fn call<T: DeserializeOwned>(&self, call: &Call) -> Result<T, ClientError> {
         let reply = self.exchange(serde_json::to_vec(call)?);
         let reply = reply.map_err(|cause| ClientError::NoAgent { socket: self.socket.clone(), cause })?;
-        match serde_json::from_slice(&reply)? {
-            Reply::Done { parameters } => Ok(parameters),
-            Reply::Failed(failure) => Err(failure.into()),
+        // The agent puts any error first, so a long reply is parsed only once.
+        if reply.starts_with(br#"{"error""#) {
+            return Err(serde_json::from_slice::<Failure>(&reply)?.into());
         }
+        Ok(serde_json::from_slice::<Done<T>>(&reply)?.parameters)
     }
 
     fn exchange(&self, mut request: Vec<u8>) -> io::Result<Vec<u8>> {

@@ -1,11 +1,9 @@
 //! Where Pathwarden keeps things, and what the kernel says of sched_ext. `pathctl` uses this to
 //! work without the agent.
 
-use crate::{cookies, knobs, qdisc};
-use pathwarden_policies::CgroupPath;
+use crate::{cookies, knobs, qdisc, systemd};
 use std::fs;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -35,15 +33,6 @@ pub struct Obstacle {
 
 fn read(file: impl AsRef<Path>) -> Option<String> {
     fs::read_to_string(file).ok().map(|text| text.trim().to_owned())
-}
-
-pub fn cgroup_folder(cgroup: &CgroupPath) -> PathBuf {
-    format!("{}{cgroup}", CgroupPath::MOUNT).into()
-}
-
-/// A cgroup that is made again has another id.
-pub fn cgroup_id(cgroup: &CgroupPath) -> Option<u64> {
-    fs::metadata(cgroup_folder(cgroup)).ok().filter(fs::Metadata::is_dir).map(|found| found.ino())
 }
 
 pub fn kernel_release() -> String {
@@ -137,7 +126,7 @@ pub(crate) fn numbered_files<T: std::str::FromStr>(folder: &Path) -> Vec<T> {
 }
 
 /// What `command` prints. If it fails, its complaint is the error.
-pub(crate) fn output_of(command: &mut Command) -> io::Result<Vec<u8>> {
+pub fn output_of(command: &mut Command) -> io::Result<Vec<u8>> {
     let program = command.get_program().display().to_string();
     let failure = |cause: &str| io::Error::other(format!("{program}: {}", cause.trim()));
     match command.stdin(Stdio::null()).env_remove("NOTIFY_SOCKET").output() {
@@ -174,7 +163,8 @@ pub fn detach_gate() -> io::Result<()> {
 
 /// Undoes all that any agent has done to the kernel, as far as it can.
 pub fn return_to_stock() -> io::Result<()> {
-    detach().and(detach_gate()).and(detach_accounts()).and(knobs::give_back_unless(|_, _| false))
+    let detached = detach().and(detach_gate()).and(detach_accounts());
+    detached.and(knobs::give_back_unless(|_, _| false)).and(systemd::stop_counting(None)).and(systemd::catch_up())
 }
 
 /// The mark that `pathctl off` leaves. While it is there, no agent attaches the scheduler.

@@ -1,8 +1,8 @@
 //! The cgroup files that limits act through. They are borrowed: only ever tightened, and noted first
 //! in the runtime folder, so that `pathctl off` can put them back with the agent dead.
 
-use crate::host::{self, cgroup_folder, cgroup_id, unless_missing};
-use crate::systemd;
+use crate::host::{self, unless_missing};
+use crate::{cgroups, systemd};
 use pathwarden_policies::{Bandwidth, CgroupPath};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -45,7 +45,7 @@ impl Knob {
     }
 
     fn text(self, cgroup: &CgroupPath) -> String {
-        let text = fs::read_to_string(cgroup_folder(cgroup).join(self.file()));
+        let text = fs::read_to_string(cgroups::folder(cgroup).join(self.file()));
         text.map_or_else(|_| "max".to_owned(), |text| text.trim().to_owned())
     }
 
@@ -96,24 +96,28 @@ impl Knob {
             let file = File::options()
                 .write(true)
                 .custom_flags(libc::O_NONBLOCK)
-                .open(cgroup_folder(cgroup).join(self.file()));
+                .open(cgroups::folder(cgroup).join(self.file()));
             return file?.write_all(text.as_bytes());
         };
         let most = self.parse(text);
-        let amount = most.map_or_else(|| "infinity".to_owned(), |most| most.to_string());
-        let property = match self {
-            Self::Freeze => {
-                return systemd::control(&[if most.is_some() { "freeze" } else { "thaw" }], &[unit]);
-            }
-            Self::MemoryMax => format!("MemoryMax={amount}"),
-            Self::MemoryHigh => format!("MemoryHigh={amount}"),
-            Self::PidsMax => format!("TasksMax={amount}"),
-            Self::CpuMax => format!(
-                "CPUQuota={}",
-                most.map(|most| format!("{:.2}%", most as f64 / 1e7)).unwrap_or_default()
-            ),
+        let Some(property) = self.property() else {
+            return systemd::control(&[if most.is_some() { "freeze" } else { "thaw" }], &[unit]);
         };
-        systemd::control(&["set-property", "--runtime"], &[unit, &property])
+        let value = match self {
+            Self::CpuMax => most.map(|most| format!("{:.2}%", most as f64 / 1e7)).unwrap_or_default(),
+            _ => most.map_or_else(|| "infinity".to_owned(), |most| most.to_string()),
+        };
+        systemd::set(unit, property, &value)
+    }
+
+    fn property(self) -> Option<&'static str> {
+        match self {
+            Self::MemoryMax => Some("MemoryMax"),
+            Self::MemoryHigh => Some("MemoryHigh"),
+            Self::PidsMax => Some("TasksMax"),
+            Self::CpuMax => Some("CPUQuota"),
+            Self::Freeze => None,
+        }
     }
 }
 
@@ -142,12 +146,13 @@ impl Loan {
     /// A value that somebody else has set since stays. A unit's properties outlive its cgroup.
     fn repay(&self) -> io::Result<()> {
         let Self { cgroup, id, knob, original, set } = self;
-        if cgroup_id(cgroup) != Some(*id) {
+        if cgroups::id(cgroup) != Some(*id) {
             // A unit that has gone altogether has nothing to put back.
             systemd::unit_of(cgroup).map(|_| knob.turn(cgroup, original));
         } else if knob.shows(&knob.text(cgroup), *set) {
             knob.turn(cgroup, original)?;
         }
+        systemd::unit_of(cgroup).zip(knob.property()).map(|(unit, property)| systemd::withdraw(unit, property)).transpose()?;
         unless_missing(fs::remove_file(loan_file(*id, *knob)))
     }
 }
@@ -175,6 +180,6 @@ pub fn give_back(id: u64, knob: Knob) -> io::Result<()> {
 /// Gives back every knob but those on a living cgroup that are still `wanted`.
 pub fn give_back_unless(wanted: impl Fn(u64, Knob) -> bool) -> io::Result<()> {
     let all = fs::read_dir(loans()).into_iter().flatten().filter_map(|entry| Loan::read(&entry.ok()?.path()));
-    let unwanted = all.filter(|loan| !wanted(loan.id, loan.knob) || cgroup_id(&loan.cgroup) != Some(loan.id));
+    let unwanted = all.filter(|loan| !wanted(loan.id, loan.knob) || cgroups::id(&loan.cgroup) != Some(loan.id));
     unwanted.map(|loan| loan.repay()).fold(Ok(()), Result::and)
 }

@@ -1,6 +1,6 @@
 //! Varlink: each message is one JSON object, ended by a NUL byte.
 
-use pathwarden_policies::{KeyError, Keys, OwnerName, PathName};
+use pathwarden_policies::{CgroupPath, KeyError, Keys, OwnerName, PathName};
 use serde::{Deserialize, Serialize};
 use std::net::IpAddr;
 
@@ -105,6 +105,8 @@ pub enum Call {
     List {},
     #[serde(rename = "io.pathwarden.Show")]
     Show { name: PathName },
+    #[serde(rename = "io.pathwarden.Record")]
+    Record { seconds: f64, cgroup: Option<CgroupPath> },
     #[serde(rename = "io.pathwarden.Status")]
     Status {},
     #[serde(rename = "org.varlink.service.GetInfo")]
@@ -114,12 +116,25 @@ pub enum Call {
 }
 
 impl Call {
+    /// Whether it is a dry run of a change to what paths there are.
+    pub fn is_trial(&self) -> bool {
+        match self {
+            Self::Create(Edit { dry_run, .. })
+            | Self::Set(Edit { dry_run, .. })
+            | Self::Run(Job { dry_run, .. })
+            | Self::Release { dry_run, .. }
+            | Self::Reload { dry_run } => *dry_run,
+            _ => false,
+        }
+    }
+
     pub fn only_reads(&self) -> bool {
         matches!(
             self,
             Self::List {}
                 | Self::Show { .. }
                 | Self::Status {}
+                | Self::Record { .. }
                 | Self::Owners { .. }
                 | Self::Events { .. }
                 | Self::GetInfo {}
@@ -172,7 +187,7 @@ impl From<KeyError> for Failure {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize)]
 #[serde(untagged)]
 pub enum Reply<T> {
     Failed(Failure),

@@ -1,9 +1,21 @@
 //! The cgroups that systemd manages, which are changed only through it.
+//!
+//! systemd keeps each property that is set in a drop-in, which would hide later edits to the unit's
+//! own file. So what was there before is noted, and put back with the property.
 
+use crate::host::{self, output_of, unless_missing};
 use pathwarden_policies::CgroupPath;
-use std::io;
-use std::path::Path;
+use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{fs, io};
+
+/// systemd enables the cpu controller when it is given a quota to keep.
+const COUNTERS: [(&str, &str); 3] =
+    [("memory", "MemoryAccounting"), ("pids", "TasksAccounting"), ("io", "IOAccounting")];
+
+static IS_BEHIND: AtomicBool = AtomicBool::new(false);
 
 pub fn is_running() -> bool {
     Path::new("/run/systemd/system").is_dir()
@@ -11,19 +23,98 @@ pub fn is_running() -> bool {
 
 /// Whether systemd decides which controllers the cgroups in `cgroup` have.
 pub fn divides(cgroup: &CgroupPath) -> bool {
-    cgroup.lineage().all(|above| above.is_root() || above.leaf().ends_with(".slice")) && is_running()
+    cgroup.is_slice() && is_running()
 }
 
 /// The system unit whose cgroup this is.
 pub fn unit_of(cgroup: &CgroupPath) -> Option<&str> {
-    let is_unit = [".service", ".scope", ".slice"].iter().any(|kind| cgroup.leaf().ends_with(kind));
-    // systemd puts an underscore before a name that could be taken for one of the kernel's files.
-    (is_unit && divides(&cgroup.parent()?)).then(|| cgroup.leaf().strip_prefix('_').unwrap_or(cgroup.leaf()))
+    cgroup.unit().filter(|_| is_running())
 }
 
 /// Runs `systemctl COMMAND… -- OPERAND…`.
 pub fn control(command: &[&str], operands: &[&str]) -> io::Result<()> {
     let mut systemctl = Command::new("systemctl");
     systemctl.args(command).arg("--").args(operands).env("SYSTEMD_BUS_TIMEOUT", "5");
-    crate::host::output_of(&mut systemctl).map(drop)
+    output_of(&mut systemctl).map(drop)
+}
+
+/// A property that has been set, and its drop-in's text before and since.
+#[derive(Serialize, Deserialize)]
+struct Note {
+    unit: String,
+    before: Option<String>,
+    since: Option<String>,
+}
+
+fn notes() -> PathBuf {
+    Path::new(host::RUNTIME_DIR).join("properties")
+}
+
+impl Note {
+    /// A unit's name can be as long as a file's.
+    fn file(unit: &str, property: &str) -> PathBuf {
+        notes().join(property).join(unit)
+    }
+
+    fn read(file: &Path) -> Option<Self> {
+        serde_json::from_slice(&fs::read(file).ok()?).ok()
+    }
+}
+
+fn drop_in(unit: &str, property: &str) -> PathBuf {
+    let is_transient = Path::new("/run/systemd/transient").join(unit).exists();
+    let folder = if is_transient { "transient" } else { "system.control" };
+    format!("/run/systemd/{folder}/{unit}.d/50-{property}.conf").into()
+}
+
+/// Sets a property until [`withdraw`], or the next boot.
+pub fn set(unit: &str, property: &str, value: &str) -> io::Result<()> {
+    let (file, present) = (Note::file(unit, property), || fs::read_to_string(drop_in(unit, property)).ok());
+    let before = Note::read(&file).filter(|note| note.since == present()).map_or_else(present, |note| note.before);
+    control(&["set-property", "--runtime"], &[unit, &format!("{property}={value}")])?;
+    fs::create_dir_all(notes().join(property))?;
+    fs::write(file, serde_json::to_vec(&Note { unit: unit.to_owned(), before, since: present() })?)
+}
+
+/// Puts back the drop-in of a property that has its old value again, unless somebody has set it since.
+pub fn withdraw(unit: &str, property: &str) -> io::Result<()> {
+    let (file, drop_in) = (Note::file(unit, property), drop_in(unit, property));
+    let Some(Note { before, since, .. }) = Note::read(&file) else { return Ok(()) };
+    if since.is_some() && since == fs::read_to_string(&drop_in).ok() {
+        before.map_or_else(|| fs::remove_file(&drop_in), |text| fs::write(&drop_in, text))?;
+        // It stays if it has others in it.
+        let _ = drop_in.parent().map(fs::remove_dir);
+        IS_BEHIND.store(true, Relaxed);
+    }
+    unless_missing(fs::remove_file(file))
+}
+
+/// Whether systemd has yet to see that a drop-in was withdrawn. Until it does, it warns of a changed unit.
+pub fn is_behind() -> bool {
+    IS_BEHIND.load(Relaxed)
+}
+
+pub fn catch_up() -> io::Result<()> {
+    let is_due = IS_BEHIND.swap(false, Relaxed);
+    if is_due { output_of(Command::new("systemctl").arg("daemon-reload")).map(drop) } else { Ok(()) }
+}
+
+/// Has systemd give `unit` a controller that only counts.
+pub fn count(unit: &str, controller: &str) -> io::Result<()> {
+    COUNTERS.iter().filter(|pair| pair.0 == controller).try_for_each(|(_, property)| set(unit, property, "yes"))
+}
+
+/// Undoes [`count`], for one unit or for all.
+pub fn stop_counting(only: Option<&str>) -> io::Result<()> {
+    COUNTERS.iter().try_for_each(|(_, property)| {
+        let files = match only {
+            Some(unit) => vec![Note::file(unit, property)],
+            None => fs::read_dir(notes().join(property)).into_iter().flatten().flatten().map(|entry| entry.path()).collect(),
+        };
+        files.iter().filter_map(|file| Note::read(file)).try_for_each(|Note { unit, .. }| {
+            // A unit that has gone altogether has nothing to put back.
+            let _ = set(&unit, property, "no");
+            withdraw(&unit, property)
+        })
+    })
 }

@@ -4,7 +4,7 @@ use crate::{ActionCount, HostUse, Usage};
 use pathwarden_policies::limits::{Action, Resource};
 use pathwarden_policies::network::{ClassName, Hook, Verdict};
 use pathwarden_policies::owners::{Allowance, Class};
-use pathwarden_policies::{Algorithm, CgroupPath, Cpu, Keys, OwnerName, PathName};
+use pathwarden_policies::{Algorithm, CgroupPath, Cpu, Keys, OwnerName, PathName, WAKE_BOUNDS_MICROS};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -16,6 +16,8 @@ pub enum Origin {
     File,
     Command,
     Run,
+    /// For one match of a path with `each`, or for an annotated pod.
+    Match,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, Display, EnumIter)]
@@ -26,12 +28,14 @@ pub enum PathState {
     Active,
     /// It has no reservation.
     Unreserved,
-    /// Its cgroup does not exist.
+    /// Its cgroup does not exist, or its selector matches nothing.
     Unbound,
     /// Its reservation does not fit.
     Unadmitted,
     /// The scheduler is not attached.
     Suspended,
+    /// It has `each`, and its matches have paths of their own.
+    Matching,
 }
 
 /// What took guaranteed time from a path.
@@ -65,6 +69,40 @@ pub struct ReservationView {
     pub servers: Vec<ServerView>,
 }
 
+/// How long threads have waited from waking to running, while the scheduler was attached.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Wakes {
+    /// How many fell in each bucket of [`WAKE_BOUNDS_MICROS`], and last how many were longer.
+    pub counts: Vec<u64>,
+    pub total_seconds: f64,
+}
+
+impl Wakes {
+    /// The ends of the buckets, in seconds.
+    pub fn bounds() -> impl Iterator<Item = f64> {
+        WAKE_BOUNDS_MICROS.into_iter().map(|bound| bound as f64 / 1e6).chain([f64::INFINITY])
+    }
+
+    /// The end of the bucket that holds the 99th percentile of `counts`.
+    pub fn p99(counts: &[u64]) -> Option<f64> {
+        let (all, mut seen) = (counts.iter().sum::<u64>(), 0);
+        let reaches = |(count, _): &(&u64, f64)| {
+            seen += **count;
+            seen > 0 && seen * 100 >= all * 99
+        };
+        Some(counts.iter().zip(Self::bounds()).find(reaches)?.1)
+    }
+}
+
+/// The longest of those waits lately.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct WorstWake {
+    pub seconds: f64,
+    pub seconds_ago: f64,
+    /// The task that had the CPU when it ended.
+    pub behind: String,
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct PathView {
     pub name: PathName,
@@ -72,7 +110,9 @@ pub struct PathView {
     pub template: Option<PathName>,
     pub origin: Origin,
     pub file: Option<String>,
-    pub cgroup: CgroupPath,
+    /// The path or template that made it for a match.
+    pub source: Option<PathName>,
+    pub cgroup: Option<CgroupPath>,
     pub state: PathState,
     pub reason: Option<String>,
     pub settings: Keys,
@@ -80,6 +120,8 @@ pub struct PathView {
     pub reservation: Option<ReservationView>,
     pub usage: Usage,
     pub shortfall_seconds: BTreeMap<Cause, f64>,
+    pub wakes: Option<Wakes>,
+    pub worst_wake: Option<WorstWake>,
     /// The real-time task behind the latest such shortfall.
     pub intruder: Option<String>,
     /// The limits that it is past, and the action in effect for each.
@@ -133,6 +175,7 @@ pub struct TemplateView {
     pub started: u64,
     pub usage: Usage,
     pub shortfall_seconds: BTreeMap<Cause, f64>,
+    pub wakes: Option<Wakes>,
     pub actions: Vec<ActionCount>,
 }
 

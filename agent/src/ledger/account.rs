@@ -50,6 +50,7 @@ pub struct Account {
     reservation: Feed<Measure>,
     fair: Feed<Measure>,
     losses: Feed<Cause>,
+    wakes: Feed<usize>,
     gate: BTreeMap<ClassName, Feed<Verdict>>,
     /// Counted by paths inside this one, and still to be taken off its own growth.
     ceded: Figures,
@@ -115,6 +116,12 @@ impl Account {
         let (totals, levels) = reading::of_hooks(account);
         let growth = self.hooks.observe((account.serial, 0), totals);
         self.post(&growth);
+        if account.wakes.total_ns > 0 {
+            let readings = account.wakes.counts.into_iter().chain([account.wakes.total_ns]).enumerate();
+            let growth = self.wakes.observe((account.serial, 0), readings.collect());
+            add(&mut self.sums.wakes, &growth);
+            add(&mut self.unposted.wakes, &growth);
+        }
         self.levels.extend(&levels);
         levels
     }

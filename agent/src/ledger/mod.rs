@@ -9,7 +9,7 @@ pub use feed::add;
 
 use crate::{now, store};
 use host::HostAccount;
-use pathwarden_api::{ActionCount, Cause, Event, Measure, Usage};
+use pathwarden_api::{ActionCount, Cause, Event, Measure, Usage, Wakes};
 use pathwarden_policies::{OwnerName, PathName};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, VecDeque};
@@ -27,9 +27,12 @@ const EVENTS_KEPT: usize = 1024;
 pub type Figures = BTreeMap<Measure, u64>;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Sums {
     pub totals: Figures,
     shortfall: BTreeMap<Cause, u64>,
+    /// By bucket, and in the place after the last, their total time.
+    wakes: BTreeMap<usize, u64>,
     pub actions: Vec<ActionCount>,
     /// Paths, of a template.
     pub started: u64,
@@ -39,6 +42,7 @@ impl Sums {
     fn add(&mut self, more: &Self) {
         add(&mut self.totals, &more.totals);
         add(&mut self.shortfall, &more.shortfall);
+        add(&mut self.wakes, &more.wakes);
         self.started += more.started;
         for new in &more.actions {
             let is_alike = |old: &&mut ActionCount| {
@@ -56,6 +60,11 @@ impl Sums {
             (measure, amount as f64 / if measure.is_time() { 1e9 } else { 1.0 })
         };
         self.totals.iter().chain(levels).map(scaled).collect()
+    }
+
+    pub fn wakes(&self) -> Option<Wakes> {
+        let mut counts: Vec<_> = self.wakes.values().copied().collect();
+        Some(Wakes { total_seconds: counts.pop()? as f64 / 1e9, counts })
     }
 
     /// Nothing, unless the path is `reserved`.

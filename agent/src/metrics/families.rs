@@ -2,12 +2,12 @@ use crate::desk::Desk;
 use crate::survey;
 use pathwarden_api::{
     ActionCount, Cause, Failure, Measure, NetworkView, OwnerView, Owners, PathState, PathView,
-    SchedulerState, Status, Usage, VerdictCount,
+    SchedulerState, Status, Usage, VerdictCount, Wakes,
 };
 use pathwarden_policies::network::Hook;
 use pathwarden_policies::{OwnerName, PathName};
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, text};
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
 use std::collections::BTreeMap;
@@ -30,6 +30,7 @@ struct Counted<'a> {
     usage: &'a Usage,
     shortfall: &'a BTreeMap<Cause, f64>,
     actions: &'a [ActionCount],
+    wakes: &'a Option<Wakes>,
 }
 
 fn labels(path: &PathName, owner: &OwnerName) -> Labels {
@@ -57,14 +58,14 @@ impl Snapshot {
 
     fn counted(&self) -> Vec<Counted<'_>> {
         let paths = self.paths.iter().map(|path| {
-            (labels(&path.name, &path.owner), &path.usage, &path.shortfall_seconds, &path.actions)
+            (labels(&path.name, &path.owner), &path.usage, &path.shortfall_seconds, &path.actions, &path.wakes)
         });
         let templates = self.owners.templates.iter().map(|each| {
-            (labels(&each.name, &each.owner), &each.usage, &each.shortfall_seconds, &each.actions)
+            (labels(&each.name, &each.owner), &each.usage, &each.shortfall_seconds, &each.actions, &each.wakes)
         });
         paths
             .chain(templates)
-            .map(|(labels, usage, shortfall, actions)| Counted { labels, usage, shortfall, actions })
+            .map(|(labels, usage, shortfall, actions, wakes)| Counted { labels, usage, shortfall, actions, wakes })
             .collect()
     }
 }
@@ -180,6 +181,11 @@ impl Page<'_> {
             "Guaranteed time that was not supplied.",
             shortfall,
         )?;
+        let mut family = self.0.encode_descriptor("cpu_wake_latency_seconds", "Waits from waking to running.", None, MetricType::Histogram)?;
+        for (labels, wakes) in counted.iter().filter_map(|row| Some((&row.labels, row.wakes.as_ref()?))) {
+            let buckets: Vec<_> = Wakes::bounds().map(|bound| bound.min(f64::MAX)).zip(wakes.counts.iter().copied()).collect();
+            family.encode_family(labels)?.encode_histogram::<NoLabelSet>(wakes.total_seconds, wakes.counts.iter().sum(), &buckets, None)?;
+        }
         let actions = counted.iter().flat_map(|row| {
             row.actions.iter().map(|ActionCount { rule, action, dry_run, count }| {
                 let more = [

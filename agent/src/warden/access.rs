@@ -7,6 +7,7 @@ use crate::store::{Kind, Record};
 use pathwarden_api::Failure;
 use pathwarden_api::knobs::Knob;
 use pathwarden_policies::owners::{Allowance, OwnerSettings};
+use pathwarden_policies::workloads::Selector;
 use pathwarden_policies::{
     Algorithm, CgroupPath, Ending, Keys, OwnerName, PathName, PathSettings, Settings, limits,
 };
@@ -23,7 +24,7 @@ pub(super) fn unknown_caller(error: io::Error) -> Failure {
     Failure::refused(format!("cannot follow the calling process: {error}"))
 }
 
-pub(super) fn require_root(caller: &Caller, deed: &str) -> Result<(), Failure> {
+pub fn require_root(caller: &Caller, deed: &str) -> Result<(), Failure> {
     if !caller.is_root() {
         deny!("only root may {deed}, and you are uid {}", caller.user.uid);
     }
@@ -131,12 +132,16 @@ impl Warden {
     ) -> Result<(), Failure> {
         let Record { settings: keys, provenance, .. } = record;
         provenance.registrars.retain(|key, _| keys.contains_key(key) && !changes.contains_key(key));
-        let moves = changes.contains_key("cgroup") || changes.contains_key("owner");
+        let selector = changes.keys().find(|key| Selector::is_key(key));
+        let moves = changes.contains_key("cgroup") || changes.contains_key("owner") || selector.is_some();
         if caller.is_root() {
             provenance.maker.take_if(|_| moves);
             return Ok(());
         }
 
+        if let Some(key) = selector {
+            deny!("only root may use {key}, since it could match anybody's workload");
+        }
         if let Some(key) = changes.keys().find(|key| key.split('.').next() == Some("net")) {
             deny!(
                 "only root may change {}, since ports, links and penalties are the whole host's",

@@ -1,5 +1,6 @@
 //! Changing what paths there are, all at once or not at all.
 
+use super::matching::Matches;
 use super::owners::Terms;
 use super::plan::Plan;
 use super::{Path, Warden};
@@ -13,7 +14,7 @@ use pathwarden_api::{Changed, Failure};
 use pathwarden_policies::limits::Resource;
 use pathwarden_policies::owners::Holdings;
 use pathwarden_policies::{CgroupPath, MAX_PATHS, PathName};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -42,17 +43,19 @@ impl Warden {
     /// `persist` is the last step that can refuse the change.
     pub(super) fn change(
         &mut self,
-        edits: Edits,
+        mut edits: Edits,
         terms: Rc<Terms>,
         mode: Mode,
         persist: impl FnOnce(&Store) -> anyhow::Result<()>,
     ) -> Outcome {
+        let matches = self.match_up(&mut edits, &terms, mode).map_err(Failure::refused)?;
         let gone = edits.iter().filter(|(_, definition)| definition.is_none());
         let released: Vec<PathName> = gone.map(|(name, _)| name.clone()).collect();
-        let staged = self.stage(edits)?;
+        let staged = self.stage(edits, matches.as_ref())?;
         let holdings = self.check_terms(&staged, &released, &terms, mode)?;
 
         let (old_terms, mut plan) = (std::mem::replace(&mut self.terms, terms), Plan::default());
+        plan.implied = matches.as_ref().map(|matches| matches.implied.clone()).unwrap_or_default();
         let prepared = self.plan_change(&staged, &released, mode, &mut plan).and_then(|()| match mode {
             Mode::DryRun => Ok(()),
             _ => self
@@ -71,6 +74,7 @@ impl Warden {
         if old_terms.network != self.terms.network {
             self.sample_gate_for_all();
         }
+        matches.into_iter().for_each(|matches| self.matches = matches);
         self.enter(staged, &released, &mut plan);
         self.holdings = holdings;
         self.commit(&mut plan);
@@ -141,12 +145,13 @@ impl Warden {
     }
 
     /// Finds each new definition's cgroup, and checks that no two paths share one.
-    fn stage(&self, edits: Edits) -> Result<BTreeMap<PathName, Path>, Failure> {
+    fn stage(&self, edits: Edits, matches: Option<&Matches>) -> Result<BTreeMap<PathName, Path>, Failure> {
         let mut staged = BTreeMap::new();
         let mut claimed: BTreeMap<CgroupPath, &PathName> = BTreeMap::new();
         for (name, definition) in &edits {
             let Some(definition) = definition.clone() else { continue };
-            let cgroup = self.home.cgroup_for(name, &definition.settings);
+            let matched = matches.and_then(|matches| matches.places.get(name)).cloned();
+            let cgroup = matched.unwrap_or_else(|| self.home.cgroup_for(name, &definition.settings));
             let staying = self.by_cgroup.get(&cgroup).filter(|holder| !edits.contains_key(holder));
             if let Some(holder) = claimed.insert(cgroup.clone(), name).or(staying) {
                 return Err(Failure::refused(format!(
@@ -201,15 +206,16 @@ impl Warden {
         if mode == Mode::Lenient {
             return Ok(());
         }
-        if let Some((name, _)) = asking.iter().find(|(_, path)| path.reservation().is_some()) {
+        let is_asked = |name: &PathName| !plan.implied.contains(name);
+        if let Some((name, _)) = asking.iter().find(|(name, path)| is_asked(name) && path.reservation().is_some()) {
             self.attachment
                 .check()
                 .map_err(|error| Failure::refused(format!("cannot reserve CPU for \"{name}\": {error}")))?;
         }
-        staged.iter().try_for_each(|(name, path)| {
+        staged.iter().filter(|(name, _)| is_asked(name)).try_for_each(|(name, path)| {
             self.check_limits(name, path).map_err(|error| path.definition.refusal(format!("{error:#}")))
         })?;
-        plan.refused.first().map_or(Ok(()), |(name, refusal)| Err(asking[name].definition.refusal(refusal)))
+        plan.refused.iter().find(|(name, _)| is_asked(name)).map_or(Ok(()), |(name, refusal)| Err(asking[name].definition.refusal(refusal)))
     }
 
     /// Whether this host can enforce the limits that `path` is given.
@@ -276,8 +282,12 @@ impl Warden {
             self.count(&old, -1, plan);
             left.insert(name.clone(), old);
         }
+        let handed_on: BTreeSet<_> = left.values().map(|old| old.cgroup.clone()).collect();
         for (name, path) in staged {
-            let has_past = !path.is_own() || self.orphans.contains_key(&path.cgroup);
+            let was_awaited = plan.implied.contains(&name)
+                && self.directory.as_ref().is_some_and(|directory| directory.is_new(&path.cgroup))
+                && !handed_on.contains(&path.cgroup);
+            let has_past = (!path.is_own() && !was_awaited) || self.orphans.contains_key(&path.cgroup);
             let is_adopted = has_past
                 && left
                     .get(&name)

@@ -110,6 +110,8 @@ impl Warden {
             || self.terms.templates.values().any(|template| template.settings.path.is_metered());
         self.accounting.hooks.iter_mut().for_each(|hooks| hooks.time_all_interrupts(is_metering));
         plan.touched.iter().for_each(|name| self.look(name, Look::Totals));
+        self.close_idle_directory();
+        self.offer_cpu();
         in_force
     }
 

@@ -5,25 +5,29 @@ use super::plan::Plan;
 use super::{Remains, Warden};
 use crate::inputs::Input;
 use crate::{cgroups, now};
+use pathwarden_api::systemd;
 use pathwarden_bpf::{CgroupId, Event};
 use pathwarden_policies::admission::Request;
 use pathwarden_policies::{CgroupPath, PathName};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+/// A reload is dear, and one serves for all the drop-ins that were withdrawn in this time.
+const RELOAD_DELAY: Duration = Duration::from_secs(30);
+
 impl Warden {
-    /// Acts on what the kernel has reported and on what has fallen due. It `may_wait` for either.
-    pub fn catch_up(&mut self, may_wait: bool) {
+    /// Acts on what the kernel has reported and on what has fallen due. It waits for either, `until` some time if given.
+    pub fn catch_up(&mut self, until: Option<Duration>) {
         self.act();
-        let patience = if may_wait {
-            self.next_alarm().map(|alarm| alarm.saturating_sub(now()))
-        } else {
-            Some(Duration::ZERO)
-        };
+        if systemd::is_behind() {
+            self.reload_systemd_at.get_or_insert_with(|| now() + RELOAD_DELAY);
+        }
+        let patience = self.next_alarm().into_iter().chain(until).min().map(|alarm| alarm.saturating_sub(now()));
         for input in self.inputs.wait(patience) {
             match input {
                 Input::Bell => self.follow_bell(),
                 Input::Cgroups => self.follow_cgroups(),
+                Input::Workloads => self.follow_workloads(),
                 Input::Scheduler => self.follow_scheduler(),
                 Input::Pleas => self.network.follow_pleas(),
                 Input::Devices => self.follow_devices(),
@@ -45,6 +49,7 @@ impl Warden {
         [
             sweep,
             save,
+            self.reload_systemd_at,
             self.attachment.retry_at(),
             self.accounting.detach_at,
             self.vigil.next_alarm(),
@@ -64,6 +69,9 @@ impl Warden {
         self.tend_network();
         if is_due(self.attachment.retry_at()) || is_due(self.accounting.detach_at) {
             self.deploy(Plan::default());
+        }
+        if self.reload_systemd_at.take_if(|at| *at <= now()).is_some() {
+            tokio::task::spawn_blocking(|| systemd::catch_up().unwrap_or_else(|error| tracing::warn!("{error}")));
         }
         if is_due(self.ledger.save_at()) {
             self.ledger.start_saving();

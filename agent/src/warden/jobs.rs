@@ -15,16 +15,17 @@ use crate::store::{Kind, Process, Record};
 use anyhow::{Context, bail};
 use pathwarden_api::knobs::Knob;
 use pathwarden_api::{Failure, Job};
-use pathwarden_policies::{Keys, OwnerName, PathName, PathSettings, Settings};
+use pathwarden_policies::workloads::Selector;
+use pathwarden_policies::{Keys, OwnerName, PathName, PathSettings, Settings, TemplateSettings};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 
 pub(super) fn check_keys(keys: &Keys) -> Result<(), Failure> {
-    match keys.contains_key("cgroup") {
-        true => Err(Failure::invalid(
-            "cgroup: a job gets a cgroup of its own; use `pathctl create` for one that exists",
-        )),
-        false => Ok(()),
+    match keys.keys().find(|key| *key == "cgroup" || Selector::is_key(key)) {
+        Some(key) => Err(Failure::invalid(format!(
+            "{key}: a job gets a cgroup of its own; use `pathctl create` for one that exists"
+        ))),
+        None => Ok(()),
     }
 }
 
@@ -67,7 +68,7 @@ impl Warden {
         if !caller.is_root() {
             check_additions(&template.keys, additions)?;
         }
-        Ok(template.keys.changed(additions).without("concurrency"))
+        Ok(TemplateSettings::path_keys(template.keys.changed(additions)))
     }
 
     pub(super) fn start_job(&mut self, job: Job, caller: &Caller) -> Outcome {

@@ -7,6 +7,7 @@ use super::plan::Plan;
 use crate::Options;
 use crate::accounting::Accounting;
 use crate::attachment::Attachment;
+use crate::cluster::Cluster;
 use crate::desk::Desk;
 use crate::home::Home;
 use crate::inputs::{Input, Inputs};
@@ -52,6 +53,11 @@ impl Warden {
             cut: Default::default(),
             jobs: Default::default(),
             orphans: Default::default(),
+            matches: Default::default(),
+            directory: None,
+            cluster: options.kubernetes_node.as_ref().map(|node| Cluster::join(node, &desk)).transpose()?,
+            waiting: Vec::new(),
+            reload_systemd_at: None,
             attachment: Attachment::inherit(),
             network: Default::default(),
             kernel: Default::default(),

@@ -2,14 +2,18 @@
 
 use super::requests::not_found;
 use super::{Path, Tenure, Warden};
+use crate::attachment::OFF;
+use anyhow::Context;
+use pathwarden_bpf::Accounts;
 use crate::ledger::{Account, Figures};
 use crate::reading::{Depth, Reading, Subject};
 use crate::survey::Survey;
 use crate::{cgroups, now};
-use pathwarden_api::{Cause, Failure, PathState, knobs};
+use pathwarden_api::{Cause, Failure, PathState, knobs, systemd};
 use pathwarden_policies::limits::Resource;
 use pathwarden_policies::{CgroupPath, OwnerName, PathName};
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// A level that was read longer ago than this is no ground for an action.
@@ -73,6 +77,9 @@ impl Warden {
                 tracing::error!(path = %name, "cannot put {} of {cgroup} back: {error}", knob.file());
             }
         }
+        if let Some(Err(error)) = cgroup.unit().map(|unit| systemd::stop_counting(Some(unit))) {
+            tracing::error!(path = %name, "cannot put the accounting of {cgroup} back: {error}");
+        }
         self.charge(name, |account| account.levels.clear());
     }
 
@@ -107,6 +114,17 @@ impl Warden {
     pub(super) fn sample_host(&mut self) {
         let time = self.accounting.accounts().and_then(|accounts| accounts.host_time());
         self.ledger.edit().host.observe(time);
+    }
+
+    /// Has the scheduler record its turns `until` then, and returns the hooks that record the rest.
+    pub fn prepare_recording(&mut self, until: Duration) -> anyhow::Result<Arc<Accounts>> {
+        anyhow::ensure!(!self.is_off, OFF);
+        self.attach_hooks()?;
+        // If no path needs them, they stay as long as after any other use.
+        self.accounting.detach_at = None;
+        self.deploy(Default::default());
+        self.attachment.scheduler().map(|scheduler| scheduler.record(until)).transpose()?;
+        self.accounting.accounts().cloned().context("the accounting hooks are not attached")
     }
 
     pub fn enter_reading(&mut self, name: &PathName, reading: Option<Reading>) {

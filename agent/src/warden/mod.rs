@@ -2,7 +2,8 @@
 //!
 //! Requests and files become edits (`requests`, `jobs`, `owners`, `config`), which are vetted
 //! (`access`), planned against the admission book and stored (`change`), then made so in the kernel
-//! (`deploy`, `network`). What happens to the host comes in through `follow` and `measure`. `enforce` holds
+//! (`deploy`, `network`). What happens to the host comes in through `follow`, `measure` and `workloads`,
+//! and `matching` finds each selector its cgroup. `enforce` holds
 //! paths to their limits, `reap` ends them, and `report` says how things stand.
 
 mod access;
@@ -13,6 +14,7 @@ mod enforce;
 mod follow;
 mod jobs;
 mod lifecycle;
+mod matching;
 mod measure;
 mod network;
 mod owners;
@@ -21,13 +23,17 @@ mod reap;
 mod report;
 mod requests;
 mod vigil;
+mod workloads;
 
+pub use access::require_root;
 pub use requests::Answer;
 
 use crate::accounting::Accounting;
 use crate::attachment::Attachment;
 use crate::definition::Definition;
+use crate::cluster::Cluster;
 use crate::desk::Desk;
+use crate::directory::Directory;
 use crate::home::Home;
 use crate::inputs::Inputs;
 use crate::ledger::{Figures, Ledger, Payer};
@@ -72,7 +78,7 @@ impl Path {
 
     /// Whether the agent makes its cgroup.
     fn is_own(&self) -> bool {
-        self.definition.settings.cgroup.is_none()
+        self.definition.settings.is_own()
     }
 }
 
@@ -132,6 +138,14 @@ pub struct Warden {
     jobs: BTreeMap<PathName, OwnedFd>,
     /// Cgroups of our making that no path has any more, to be removed once empty.
     orphans: BTreeMap<CgroupPath, Remains>,
+
+    matches: matching::Matches,
+    directory: Option<Directory>,
+    cluster: Option<Cluster>,
+    /// Replies to changes whose selectors the directory cannot judge yet.
+    waiting: Vec<(pathwarden_api::Changed, tokio::sync::oneshot::Sender<Answer>)>,
+    /// When systemd is to be told of withdrawn drop-ins.
+    reload_systemd_at: Option<std::time::Duration>,
 
     tenures: BTreeMap<PathName, Tenure>,
     by_id: HashMap<CgroupId, PathName>,

@@ -196,6 +196,7 @@ impl Warden {
                 started: sums.started,
                 usage: sums.usage(&levels.remove(&(name.clone(), owner.clone())).unwrap_or_default()),
                 shortfall_seconds: sums.shortfall(is_reserved),
+                wakes: sums.wakes(),
                 actions: sums.actions,
             }
         };

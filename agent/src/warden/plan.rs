@@ -15,6 +15,8 @@ pub(super) struct Plan {
     pub rebooked: BTreeSet<PathName>,
     /// Paths with other settings, whose booking may be as it was.
     pub restated: BTreeSet<PathName>,
+    /// Paths that change because their workloads have.
+    pub implied: BTreeSet<PathName>,
     pub moves: Vec<Move>,
     pub refused: Vec<(PathName, Refusal)>,
     /// Cgroups that paths have left, above which less may need withholding.

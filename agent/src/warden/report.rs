@@ -2,15 +2,17 @@
 
 use super::requests::dormant_override;
 use super::{Path, Warden};
-use crate::cgroups;
+use crate::{cgroups, now};
 use crate::ledger::{Figures, NESTING_LEVELS};
 use pathwarden_api::{
-    CpuView, Event, PathState, PathView, ReservationView, ServerView, Status, ThrottlingView,
+    CpuView, Event, PathState, PathView, ReservationView, ServerView, Status, ThrottlingView, WorstWake,
 };
-use pathwarden_policies::PathName;
+use pathwarden_bpf::plumbing;
+use pathwarden_policies::{CgroupPath, PathName};
 use pathwarden_policies::admission::Server;
 use pathwarden_policies::limits::Resource;
 use std::sync::Arc;
+use std::time::Duration;
 
 impl Warden {
     /// Its levels, less those of the paths inside it.
@@ -51,8 +53,11 @@ impl Warden {
     pub(super) fn standing(&self, name: &PathName, path: &Path) -> (PathState, Option<String>) {
         if let Some(reason) = self.unadmitted.get(name) {
             (PathState::Unadmitted, Some(reason.clone()))
+        } else if path.settings().each && !self.matches.notes.contains_key(name) {
+            (PathState::Matching, None)
         } else if path.id.is_none() {
-            (PathState::Unbound, Some(format!("waiting for cgroup {} to exist", path.cgroup)))
+            let waiting = || format!("waiting for cgroup {} to exist", path.cgroup);
+            (PathState::Unbound, Some(self.matches.notes.get(name).cloned().unwrap_or_else(waiting)))
         } else if path.reservation().is_none() {
             (PathState::Unreserved, None)
         } else if self.attachment.live.is_none() {
@@ -72,12 +77,13 @@ impl Warden {
     pub fn view(&self, name: &PathName) -> Option<PathView> {
         let path = self.paths.get(name)?;
         let (state, reason) = self.standing(name, path);
-        Some(self.describe(name, path, (state, reason.or_else(|| self.lapse(path)))))
+        Some(self.describe(name, path, (state, reason.or_else(|| self.lapse(path)).or_else(|| self.matches.notes.get(name).cloned()))))
     }
 
     /// How `path` would stand if the change being planned were made.
     pub(super) fn preview(&self, name: &PathName, path: &Path) -> PathView {
         let state = match (path.is_own() || cgroups::id(&path.cgroup).is_some(), path.reservation()) {
+            _ if path.settings().each => PathState::Matching,
             (false, _) => PathState::Unbound,
             (true, None) => PathState::Unreserved,
             (true, Some(_)) => PathState::Active,
@@ -103,13 +109,15 @@ impl Warden {
         let (definition, account) =
             (&path.definition, self.ledger.paths.get(name).cloned().unwrap_or_default());
         let breaches = account.conduct.spell.iter().flat_map(|spell| &spell.breaches);
+        let wakes = self.tenures.get(name).and_then(|tenure| Some(&tenure.account.as_ref()?.wakes));
         PathView {
             name: name.clone(),
             owner: definition.settings.owner.clone(),
             template: definition.provenance.template.clone(),
             origin: definition.origin,
             file: definition.location.as_ref().map(ToString::to_string),
-            cgroup: path.cgroup.clone(),
+            source: self.matches.sources.get(name).cloned(),
+            cgroup: Some(path.cgroup.clone()).filter(|cgroup| !cgroup.is_nowhere()),
             state,
             reason,
             settings: definition.keys.clone(),
@@ -117,6 +125,12 @@ impl Warden {
             usage: account.sums.usage(&self.own_levels(name, path)),
             shortfall_seconds: account.sums.shortfall(reservation.is_some()),
             reservation,
+            wakes: account.sums.wakes(),
+            worst_wake: wakes.filter(|wakes| wakes.worst_ns > 0).map(|wakes| WorstWake {
+                seconds: wakes.worst_ns as f64 / 1e9,
+                seconds_ago: now().saturating_sub(Duration::from_nanos(wakes.worst_at_ns)).as_secs_f64(),
+                behind: plumbing::text(&wakes.behind),
+            }),
             intruder: account.intruder.clone(),
             breaches: breaches
                 .filter_map(|(&resource, breach)| Some((resource, breach.in_effect()?)))
@@ -130,6 +144,10 @@ impl Warden {
     pub fn events_after(&self, sequence: u64) -> Vec<Arc<Event>> {
         let is_stale = sequence > *self.desk.latest_event.borrow();
         self.ledger.events.iter().filter(|event| is_stale || event.sequence > sequence).cloned().collect()
+    }
+
+    pub fn path_over(&self, cgroup: &CgroupPath) -> Option<PathName> {
+        self.paths_over(cgroup).next().cloned()
     }
 
     fn problems(&self) -> Vec<String> {
@@ -156,7 +174,7 @@ impl Warden {
             .iter()
             .chain(self.metrics.as_ref().err())
             .chain(&self.accounting.failure)
-            .chain(self.troubles.values());
+            .chain(self.troubles.values()).chain(&self.matches.problems);
         noted
             .cloned()
             .chain(self.store.problems())
@@ -164,7 +182,7 @@ impl Warden {
             .chain(owners)
             .chain(missing)
             .chain(excess)
-            .chain(self.network_problems())
+            .chain(self.network_problems()).chain(self.directory.iter().flat_map(|directory| directory.problems())).chain(self.cluster.iter().flat_map(|cluster| cluster.problems()))
             .collect()
     }
 
@@ -204,7 +222,7 @@ impl Warden {
             unbound: self
                 .paths
                 .iter()
-                .filter(|(_, path)| path.id.is_none())
+                .filter(|(name, path)| path.id.is_none() && self.standing(name, path).0 != PathState::Matching)
                 .map(|(name, _)| name.clone())
                 .collect(),
             unadmitted: self.unadmitted.keys().cloned().collect(),

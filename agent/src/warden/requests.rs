@@ -23,6 +23,7 @@ pub enum Answer {
     From(Duration, Value),
     /// The events, once each of these endings is over.
     Once(Vec<oneshot::Receiver<Event>>),
+    Later(oneshot::Receiver<Answer>),
 }
 
 pub(super) fn not_found(name: &PathName) -> Failure {
@@ -47,6 +48,7 @@ impl Warden {
             }
             _ => require_root(caller, "change owners")?,
         }
+        let is_trial = call.is_trial();
         let outcome = match call {
             Call::Create(Edit { name, settings, dry_run }) => {
                 let mut record = Record::new(Kind::Path, born_now(), settings.clone());
@@ -71,7 +73,7 @@ impl Warden {
             Call::Penalties {} => return Ok(at_once(self.penalties())),
             _ => return Err(Failure::invalid("this call changes nothing")),
         };
-        outcome.map(|(changed, in_force)| Answer::From(in_force, json!(changed)))
+        outcome.map(|outcome| if is_trial { at_once(outcome.0) } else { self.once_matched(outcome) })
     }
 
     /// Makes `record` the one that `name` has.
@@ -115,6 +117,9 @@ impl Warden {
     /// A job's settings may be all that holds a user, so only root redefines one.
     fn check_redefinition(&self, caller: &Caller, name: &PathName) -> Result<(), Failure> {
         self.check_path(caller, name)?;
+        if let Some(source) = self.matches.sources.get(name) {
+            return Err(Failure::refused(format!("path \"{name}\" is made from \"{source}\"; change that, or give the workload a path of its own")));
+        }
         match self.is_job(name) || self.paths.get(name).is_some_and(|path| path.settings().protect) {
             true => require_root(caller, "change or release a job or a protected path"),
             false => Ok(()),
@@ -142,7 +147,9 @@ impl Warden {
                 "path \"{name}\" is defined at {location}; remove it there and reload"
             )));
         }
-        self.records.get(name).ok_or_else(|| not_found(name))?;
+        if !self.records.contains_key(name) && !self.paths.contains_key(name) {
+            return Err(not_found(name));
+        }
         self.check_redefinition(caller, name)?;
         self.put_record(name, None, mode)
     }
@@ -154,12 +161,14 @@ impl Warden {
         caller: &Caller,
     ) -> Result<Answer, Failure> {
         let path = self.paths.get(&name).ok_or_else(|| not_found(&name))?;
-        if path.id.is_none() {
+        let made = self.matches.sources.iter().filter(|(_, source)| path.settings().each && **source == name).map(|pair| pair.0);
+        let names: Vec<_> = made.chain([&name]).filter(|name| self.tenures.contains_key(name)).cloned().collect();
+        if names.is_empty() {
             return Err(Failure::refused(format!(
                 "path \"{name}\" has no cgroup at present, and so no processes"
             )));
         }
-        self.end_paths(&[name], recursive, Verdict::of_request(action, caller.user.uid, dry_run), caller)
+        self.end_paths(&names, recursive, Verdict::of_request(action, caller.user.uid, dry_run), caller)
     }
 
     fn kill_owner(

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "guaranteed.h"
+#include "observe.h"
 #include "task.h"
 
 static inline path_t *path_on(u64 cgroup_id)
@@ -297,6 +298,9 @@ int control(struct pw_command *command)
 		return 0;
 	case PW_REFRESH_PATH:
 		return poke_subtree(command->cgroup_id);
+	case PW_RECORD:
+		recording_until_ns = command->time_ns;
+		return 0;
 	}
 	return -EINVAL;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "holders.h"
+#include "observe.h"
 #include "wake.h"
 
 /* Bounds the work done in one go with interrupts off. */
@@ -114,6 +115,8 @@ static inline void begin_turn(cpu_t *cpu, u64 now_ns)
 	cpu->next.task = NULL;
 	cpu->next.seat = NULL;
 	cpu->started_ns = now_ns;
+	if (now_ns < recording_until_ns)
+		observe_turn(cpu);
 }
 
 /*

@@ -14,6 +14,7 @@ enum pw_limits {
 	PW_NAME_BYTES = 128,
 	PW_COMM_BYTES = 16,
 	PW_REASON_BYTES = 240,
+	PW_WAKE_BOUNDS = 10,
 	/* Bandwidths are billionths of a CPU. */
 	PW_WHOLE_CPU = 1000000000,
 };
@@ -73,6 +74,8 @@ enum pw_operation {
 	PW_READ_SERVER,
 	/* cgroup_id. Its account's CPU limits have changed. */
 	PW_REFRESH_PATH,
+	/* time_ns, until which the turns of reserved paths are recorded */
+	PW_RECORD,
 };
 
 struct pw_command {
@@ -137,6 +140,15 @@ enum pw_population {
 	PW_POPULATED,
 };
 
+/* How long a path's threads have waited, from waking to running. */
+struct pw_wakes {
+	u64 counts[PW_WAKE_BOUNDS + 1];
+	u64 total_ns;
+	u64 worst_ns;
+	u64 worst_at_ns;
+	u8 behind[PW_COMM_BYTES]; /* the task that had the CPU when that wait ended */
+};
+
 /* What the kernel's cgroup files do not count. A spell runs from when a cgroup is populated. */
 struct pw_account {
 	u64 serial;
@@ -149,6 +161,7 @@ struct pw_account {
 	u64 ipc_objects;
 	u64 ipc_size[PW_NR_IPC_KINDS]; /* semaphores, queues and bytes */
 	u64 abandoned_sockets;
+	struct pw_wakes wakes;
 
 	struct pw_cpu_limit limits[PW_NR_CPU_RESOURCES];
 	u64 halted[PW_NR_CPU_RESOURCES];
@@ -196,6 +209,8 @@ enum pw_errand_kind {
 	PW_AIM,
 	/* -> host */
 	PW_READ_HOST,
+	/* Records each task that is runnable. */
+	PW_ROLL_CALL,
 };
 
 /* On all CPUs. */
@@ -217,4 +232,38 @@ struct pw_errand {
 enum pw_sweep {
 	PW_DESTROYED,
 	PW_STILL_HELD,
+};
+
+enum pw_tier {
+	TIER_GUARANTEED,
+	TIER_FAIR,
+	TIER_RECLAIMED,
+	TIER_RESCUE,
+};
+
+enum pw_moment_kind {
+	PW_WAKES,
+	/* The task takes the CPU from one that has blocked, or from one that still wants it. */
+	PW_FOLLOWS,
+	PW_DISPLACES,
+	/* From a roll call. */
+	PW_IS_WAITING,
+	PW_IS_RUNNING,
+	/* The scheduler has given a turn to a task of a reserved path, which may be running already. */
+	PW_TURN,
+	/* The buffer is full. */
+	PW_OVERFLOW,
+};
+
+/* One entry in a recording of the schedule. */
+struct pw_moment {
+	u64 time_ns;
+	u32 kind;
+	u32 cpu;
+	u32 pid;
+	u32 tier;
+	u64 left_ns; /* signed; with the deadline, of the server that the turn is charged to */
+	u64 deadline_ns;
+	u64 cgroup_id;
+	u8 comm[PW_COMM_BYTES];
 };

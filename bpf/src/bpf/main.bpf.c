@@ -71,6 +71,8 @@ void BPF_STRUCT_OPS(pw_enqueue, struct task_struct *p, u64 flags)
 	if (woke)
 		holder_wakes(task);
 	task_refresh(task, p);
+	if (woke && task->account)
+		task->woke_at_ns = now_ns;
 	holder_suspect(cpu, task, woke, now_ns);
 	fair_join(cpu, task, now_ns);
 	if (woke && wake_directly(cpu, task, now_ns)) {
@@ -175,6 +177,8 @@ void BPF_STRUCT_OPS(pw_running, struct task_struct *p)
 	unlock(&cpu->lock);
 
 	timer_follow_plan(cpu, now_ns);
+	if (task->woke_at_ns)
+		observe_wake(task);
 }
 
 void BPF_STRUCT_OPS(pw_stopping, struct task_struct *p, bool runnable)
@@ -289,7 +293,7 @@ void BPF_STRUCT_OPS(pw_enable, struct task_struct *p)
 	if (!task)
 		return;
 	task_read_mask(task, p->cpus_ptr);
-	task->waits_since_ns = 0;
+	task->waits_since_ns = task->woke_at_ns = 0;
 }
 
 void BPF_STRUCT_OPS(pw_disable, struct task_struct *p)

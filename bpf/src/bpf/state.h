@@ -146,7 +146,9 @@ struct pw_task {
 	u64 unqueued_ns; /* run since it last stood in its path's queue */
 	u64 waits_since_ns;
 	u64 hurried_ns; /* run in a hurry since its last proper turn */
-	u64 meter;	/* the cgroup id of its path, if that has a CPU limit */
+	u64 woke_at_ns; /* until it runs, if it has an account */
+	u64 account; /* the cgroup id of its path */
+	u64 meter;	/* the same, if that has a CPU limit */
 	u64 address;
 	s32 pid;
 	u32 state;
@@ -170,13 +172,6 @@ struct pw_task {
 	u64 blocks;	    /* how often it had blocked, when that run began */
 	u64 interrupted_ns; /* its CPU's time in interrupts, when it was last charged */
 } CACHE_LINE;
-
-enum pw_tier {
-	TIER_GUARANTEED,
-	TIER_FAIR,
-	TIER_RECLAIMED,
-	TIER_RESCUE,
-};
 
 /* A task's turn on a CPU, and what it is charged to. */
 struct pw_grant {

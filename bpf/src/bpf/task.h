@@ -99,6 +99,7 @@ SUBPROG int task_find_path(task_t *task __arg_arena, struct task_struct *p __arg
 	__sync_lock_test_and_set(&task->stale, 0);
 	task->system = p->flags & PF_KTHREAD || p->tgid == agent_tgid;
 	task_rebind(task, task->system ? NULL : path_hold_above(p, &cgroup_id));
+	task->account = cgroup_id;
 	if (meter_bind(task, p->tgid == 1 ? 0 : cgroup_id)) {
 		__sync_fetch_and_add(&host->halted.references, 1);
 		task_rebind(task, &host->halted);

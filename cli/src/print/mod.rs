@@ -4,15 +4,18 @@ mod events;
 mod network;
 mod owners;
 mod paths;
+mod schedule;
 mod usage;
 
 pub use events::{event, events};
 pub use network::penalties;
 pub use owners::{changed_owner, owner, owners};
 pub use paths::{changed, list, show};
+pub use schedule::{suggestion, why};
+pub use usage::bytes;
 
 use comfy_table::{Table, presets};
-use pathwarden_api::{ReservationView, Status};
+use pathwarden_api::{ReservationView, Status, Wakes};
 use pathwarden_policies::config::Config;
 use pathwarden_policies::units::show_duration;
 use pathwarden_policies::{Bandwidth, CpuSet, Keys, PathName};
@@ -21,7 +24,9 @@ use std::time::Duration;
 
 /// Text from elsewhere, with nothing left in it that a terminal would obey.
 pub fn plain(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() }).collect()
+    // Those that reorder what follows them, and the two that XML lacks, are not control characters to Unicode.
+    let misleads = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}');
+    text.chars().map(|c| if c.is_control() || misleads(c) { c.escape_debug().to_string() } else { c.to_string() }).collect()
 }
 
 pub fn count(number: usize, noun: &str) -> String {
@@ -74,6 +79,23 @@ impl Facts {
 
 fn time(seconds: f64) -> String {
     show_duration(Duration::from_secs_f64(seconds))
+}
+
+/// A measured time, to about three figures.
+pub fn rough_time(seconds: f64) -> String {
+    let (amount, unit) = match seconds {
+        ..0.001 => (seconds * 1e6, "us"),
+        ..1.0 => (seconds * 1e3, "ms"),
+        _ => (seconds, "s"),
+    };
+    let scale = if amount < 10.0 { 100.0 } else if amount < 100.0 { 10.0 } else { 1.0 };
+    format!("{}{unit}", (amount * scale).round() / scale)
+}
+
+/// The end of a bucket of the wake-up histogram.
+pub fn wake_bound(bound: f64) -> String {
+    let last = Wakes::bounds().filter(|bound| bound.is_finite()).last().unwrap_or_default();
+    if bound > last { format!(">{}", rough_time(last)) } else { format!("<{}", rough_time(bound)) }
 }
 
 fn total(seconds: f64) -> String {

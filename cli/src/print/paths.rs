@@ -1,6 +1,7 @@
 use super::usage::figure;
 use super::{Facts, budget, cpus, dry_run_note, explained, plain, table, time, total};
 use pathwarden_api::{Cause, Changed, Measure, Origin, PathView, TemplateView};
+use pathwarden_policies::PathName;
 
 fn shortfall(path: &PathView) -> f64 {
     path.shortfall_seconds.values().sum()
@@ -10,7 +11,8 @@ pub fn changed(changed: &Changed, dry_run: bool) -> String {
     let line = |path: &PathView| {
         let reserved = path.reservation.as_ref().map(|r| format!("{} {} ", budget(r), r.algorithm.name()));
         let state = explained(path.state, path.reason.as_ref());
-        plain(&format!("{}: {}on {}, {state}", path.name, reserved.unwrap_or_default(), path.cgroup))
+        let place = path.cgroup.as_ref().map(|cgroup| format!("on {cgroup}, "));
+        plain(&format!("{}: {}{}{state}", path.name, reserved.unwrap_or_default(), place.unwrap_or_default()))
     };
     let mut lines: Vec<_> = changed.paths.iter().map(line).collect();
     lines.extend(changed.released.iter().map(|name| format!("{name}: released")));
@@ -51,7 +53,7 @@ pub fn list(paths: &[PathView], all_templates: &[TemplateView]) -> String {
             figure(&path.usage, Measure::CpuUsageSeconds),
             reservation.map(|_| total(shortfall(path))),
             figure(&path.usage, Measure::MemoryUserBytes),
-            Some(path.cgroup.to_string()),
+            path.cgroup.as_ref().map(ToString::to_string),
         ]
     };
     let heading = ["NAME", "OWNER", "STATE", "RESERVE", "ALGORITHM", "USED", "SHORTFALL", "MEMORY", "CGROUP"];
@@ -68,15 +70,9 @@ pub fn show(path: &PathView) -> String {
     facts.add("state", explained(path.state, path.reason.as_ref()));
     facts.add("owner", &path.owner);
     facts.add_each("template", &path.template);
-    facts.add("cgroup", &path.cgroup);
-    facts.add(
-        "from",
-        path.file.as_deref().unwrap_or(if path.origin == Origin::Run {
-            "pathctl run"
-        } else {
-            "pathctl create"
-        }),
-    );
+    facts.add_each("cgroup", &path.cgroup);
+    let command = if path.origin == Origin::Run { "pathctl run" } else { "pathctl create" };
+    facts.add("from", path.source.as_ref().map(PathName::as_str).or(path.file.as_deref()).unwrap_or(command));
     facts.add_settings(&path.settings, &path.overrides);
     if let Some(reservation) = &path.reservation {
         facts.add(
@@ -103,6 +99,7 @@ pub fn show(path: &PathView) -> String {
         path.breaches.iter().map(|(resource, action)| format!("{}: {action}", resource.table())),
     );
     facts.add_usage(&path.usage);
+    facts.add_wakes(path);
     facts.add_verdicts(&path.verdicts);
     facts.add_each("shortfall", path.reservation.as_ref().map(|_| total(shortfall(path))));
     for (cause, &lost) in path.shortfall_seconds.iter().filter(|(_, lost)| **lost > 0.0) {

@@ -20,7 +20,7 @@ const ROWS: [(&str, &[(&str, Measure)]); 10] = [
     ("denied", &[("memory", MemoryDenials), ("threads", ThreadDenials)]),
 ];
 
-pub(super) fn bytes(amount: f64) -> String {
+pub fn bytes(amount: f64) -> String {
     ByteSize(amount as u64).to_string()
 }
 

@@ -127,7 +127,7 @@ impl Holdings {
         for allowance in Allowance::iter() {
             let (at, claim) = (allowance as usize, allowance.claimed_by(path).unwrap_or(0).into());
             holding.all[at] = combine(holding.all[at], claim);
-            holding.outside[at] = combine(holding.outside[at], if path.cgroup.is_some() { claim } else { 0 });
+            holding.outside[at] = combine(holding.outside[at], if path.is_own() { 0 } else { claim });
         }
         if *holding == Holding::default() {
             self.0.remove(&path.owner);
@@ -163,7 +163,7 @@ impl Tenancy {
         }
         let unbounded = quota.0.keys().filter(|allowance| allowance.claimed_by(path).is_none());
         match unbounded.filter_map(|allowance| allowance.resource()).next() {
-            Some(resource) if path.cgroup.is_some() => invalid!(
+            Some(resource) if !path.is_own() && !path.each => invalid!(
                 "owner \"{owner}\" has a quota on {resource}, so \"{name}\", on an existing cgroup, \
                  needs limit.{resource} with the action deny or kill"
             ),

@@ -132,7 +132,7 @@ fn bad_requests_name_their_cause_and_change_nothing() {
         ("set web cpu.reserve=2/10ms", 2, "has no unit"),
         ("set web cpu.reserve=0.1 cpu.algoritm=hard", 2, "did you mean cpu.algorithm?"),
         ("set web bogus=", 2, "unknown key"),
-        ("create db pod=db", 2, "not built yet"),
+        ("create db pod=db", 2, "is not NAMESPACE/NAME"),
         ("create db limit.sockets.max=9 limit.sockets.action=deny", 2, "deny cannot work on sockets"),
         ("set web limit.cpu_time.max=1s", 2, "say what happens at the limit"),
         ("set web owner=shop", 1, "owner \"shop\", which would not exist"),

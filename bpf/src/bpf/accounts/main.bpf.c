@@ -10,6 +10,7 @@
 
 #include "census.h"
 #include "ipc.h"
+#include "recorder.h"
 #include "sockets.h"
 #include "time.h"
 
@@ -72,6 +73,8 @@ int errand(struct pw_errand *errand)
 		take_census(errand->cgroup_id, errand->member_id, &census);
 		errand->census = census;
 		return 0;
+	case PW_ROLL_CALL:
+		return roll_call();
 	case PW_AIM:
 		sweep_target = errand->cgroup_id;
 		return 0;

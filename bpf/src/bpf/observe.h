@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* What the scheduler notes for people to read. No decision depends on it. */
+#pragma once
+
+#include "moments.h"
+#include "state.h"
+
+/* A worst wait makes way for any other after this long. */
+#define WORST_KEPT_NS (3600 * SEC_NS)
+
+const volatile u64 wake_bounds_ns[PW_WAKE_BOUNDS];
+
+/* A time, so that recording ends even if the agent dies. */
+static u64 recording_until_ns;
+
+/* @task has woken and is about to run. Two CPUs can race for the worst wait, and either may win. */
+SUBPROG int observe_wake(task_t *task __arg_arena)
+{
+	u64 now_ns = bpf_ktime_get_ns(), waited_ns = now_ns - task->woke_at_ns, bucket = 0;
+	struct pw_account *account = account_on(task->account);
+	struct pw_wakes *wakes;
+
+	task->woke_at_ns = 0;
+	if (!account)
+		return 0;
+	wakes = &account->wakes;
+	while (bucket < PW_WAKE_BOUNDS && waited_ns > wake_bounds_ns[bucket])
+		bucket++;
+	__sync_fetch_and_add(&wakes->counts[bucket], 1);
+	__sync_fetch_and_add(&wakes->total_ns, waited_ns);
+	if (waited_ns > wakes->worst_ns || now_ns > wakes->worst_at_ns + WORST_KEPT_NS) {
+		wakes->worst_ns = waited_ns;
+		wakes->worst_at_ns = now_ns;
+		bpf_get_current_comm(wakes->behind, sizeof(wakes->behind));
+	}
+	return 0;
+}
+
+/* The CPU is locked. */
+SUBPROG int observe_turn(cpu_t *cpu __arg_arena)
+{
+	grant_t *turn = &cpu->current;
+	path_t *path = turn->task->path;
+	struct pw_moment moment = { .kind = PW_TURN, .cpu = cpu->id, .pid = turn->task->pid, .tier = turn->tier };
+	server_t *server = NULL;
+
+	if (!path)
+		return 0;
+	if (turn->tier == TIER_RECLAIMED)
+		server = &path->spare;
+	else if (turn->seat && turn->seat->path)
+		server = &turn->seat->server;
+	else if (turn->seat)
+		moment.tier = TIER_RESCUE;
+	if (server) {
+		moment.left_ns = server->left_ns;
+		moment.deadline_ns = server->deadline_ns;
+	}
+	record(&moment);
+	return 0;
+}
