@@ -1,8 +1,11 @@
+mod clang;
+
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 
 fn main() -> anyhow::Result<()> {
     println!("cargo:rerun-if-changed=src/bpf");
+    clang::choose();
     let mut hasher = DefaultHasher::new();
     for (source, name) in [("src/bpf/main.bpf.c", "scheduler"), ("src/bpf/accounts/main.bpf.c", "accounts")] {
         scx_cargo::BpfBuilder::new()?

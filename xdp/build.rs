@@ -1,8 +1,12 @@
+#[path = "../bpf/clang.rs"]
+mod clang;
+
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 fn main() -> anyhow::Result<()> {
     println!("cargo:rerun-if-changed=src/bpf");
     println!("cargo:rerun-if-changed=../bpf/src/bpf");
+    clang::choose();
     scx_cargo::BpfBuilder::new()?
         .add_cflag("-Werror")
         .enable_intf("src/bpf/intf.h", "intf.rs")

@@ -114,9 +114,10 @@ impl Caller {
     pub fn is_sandboxed(&self) -> io::Result<bool> {
         self.inspect(|Process { pid, .. }| {
             let status = procfs::process::Process::new(pid).ok()?.status().ok()?;
+            // PID 1 is the measure, since the agent's service has a narrower view of the file systems.
             let identify = |file: String| fs::metadata(file).ok().map(|found| (found.dev(), found.ino()));
             let differs = |part: &&str| {
-                identify(format!("/proc/{pid}/{part}")) != identify(format!("/proc/self/{part}"))
+                identify(format!("/proc/{pid}/{part}")) != identify(format!("/proc/1/{part}"))
             };
             let label = fs::read_to_string(format!("/proc/{pid}/attr/current")).unwrap_or_default();
             let is_confined = !["", "kernel\0"].contains(&label.as_str()) && !label.contains("unconfined");

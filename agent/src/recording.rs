@@ -89,6 +89,11 @@ impl Pairing {
     }
 }
 
+/// A tenant can give a cgroup a name that no setting could hold. It counts under the one above.
+fn nearest_spellable(name: &str) -> Option<CgroupPath> {
+    std::path::Path::new(name).ancestors().find_map(|above| above.to_str()?.parse().ok())
+}
+
 /// This takes as long as it is asked to. Recordings take turns.
 pub fn record(desk: &Desk, seconds: f64, only: Option<CgroupPath>) -> Result<Recording, Failure> {
     static TURN: Mutex<()> = Mutex::new(());
@@ -96,7 +101,7 @@ pub fn record(desk: &Desk, seconds: f64, only: Option<CgroupPath>) -> Result<Rec
     let asked = Duration::try_from_secs_f64(seconds).ok().filter(|span| !span.is_zero() && *span <= LONGEST_RECORDING);
     let asked = asked.ok_or_else(|| Failure::invalid(format!("a recording lasts more than 0s, and at most {LONGEST_RECORDING:?}")))?;
     let _turn = TURN.lock();
-    let named = || cgroups::names().into_iter().filter_map(|(id, name)| Some((id, name.parse::<CgroupPath>().ok()?)));
+    let named = || cgroups::names().into_iter().filter_map(|(id, name)| Some((id, nearest_spellable(&name)?)));
     let mut names: HashMap<_, _> = named().collect();
     let prepare = |span: Duration| ask(desk, move |warden| warden.prepare_recording(now() + span))?.map_err(Failure::refused);
 

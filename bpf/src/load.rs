@@ -83,6 +83,7 @@ pub fn attach(pins: &Path, accounts: &Path, make_way: impl FnOnce() -> Result<()
     let hooks = [
         &mut links.on_cgroup_move,
         &mut links.on_signal,
+        &mut links.on_softirqs_done,
         &mut links.on_hotplug_step,
         &mut links.on_hotplug_result,
     ];

@@ -156,7 +156,7 @@ impl Agent {
 
     #[track_caller]
     pub fn show(&self, name: &str) -> Value {
-        pathctl(&format!("show --json {name}")).json()
+        crate::show(name)
     }
 
     #[track_caller]

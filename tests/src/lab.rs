@@ -21,6 +21,15 @@ pub fn busy_time() -> Duration {
     cpus.map(|line| Duration::from_nanos(line.split(' ').nth(7).unwrap().parse().unwrap())).sum()
 }
 
+fn is_whole_host() -> bool {
+    Path::new("/host").exists()
+}
+
+/// Where the guest sees a file of the machine that runs it.
+pub fn outside(file: &str) -> String {
+    if is_whole_host() { format!("/host{file}") } else { file.to_owned() }
+}
+
 /// Copies the programs into the guest's memory, where no timing waits on the host's disk.
 fn install_programs() {
     let me = std::env::current_exe().unwrap();
@@ -29,16 +38,18 @@ fn install_programs() {
         .skip(1)
         .find(|folder| folder.join("pathctl").exists())
         .expect("run `make build` first");
-    for name in ["pathwarden", "pathctl", "load"] {
+    // A whole host gets the other two from the package.
+    let names = if is_whole_host() { &["load"][..] } else { &["pathwarden", "pathctl", "load"] };
+    for name in names {
         fs::copy(built.join(name), Path::new(PROGRAMS).join(name)).unwrap();
+        crate::shell(&format!("{name} --help"));
     }
-    fs::copy(concat!(env!("OUT_DIR"), "/cgi"), Path::new(PROGRAMS).join("cgi")).unwrap();
-    crate::shell("pathwarden --version; pathctl --version; load --help");
+    fs::copy(outside(concat!(env!("OUT_DIR"), "/cgi")), Path::new(PROGRAMS).join("cgi")).unwrap();
     // On an ejection, the kernel describes the waiting tasks here.
     crate::shell(&format!("mountpoint -q {TRACING} || mount -t tracefs none {TRACING}"));
     let _ = fs::write(format!("{TRACING}/events/sched_ext/sched_ext_dump/enable"), "1");
     // The kernel is still busy with its own start.
-    std::thread::sleep(ms(3000));
+    std::thread::sleep(ms(if is_whole_host() { 0 } else { 3000 }));
 }
 
 /// A clean guest for one test. When dropped it is cleaned again, and the test fails if the kernel

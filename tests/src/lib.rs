@@ -4,7 +4,9 @@
 mod agent;
 mod cgroup;
 mod fifo;
+pub mod case_study;
 pub mod frames;
+mod host;
 mod lab;
 pub mod mix;
 pub mod nginx;
@@ -15,7 +17,8 @@ pub mod wire;
 pub use agent::{Agent, Metrics, Outcome, as_user, job, limit, pathctl, pathctl_as};
 pub use cgroup::{Cgroup, shares};
 pub use fifo::Fifo;
-pub use lab::{Lab, busy_time, scheduler};
+pub use host::{Host, await_state, package, show};
+pub use lab::{Lab, busy_time, outside, scheduler};
 pub use process::{Process, be_realtime};
 
 use std::time::Duration;

@@ -25,7 +25,7 @@ fn within(inode: u64, work: impl FnOnce() -> io::Result<()> + Send) -> io::Resul
         return Ok(());
     };
     let visit = || {
-        rustix::thread::move_into_link_name_space(namespace.as_fd(), None)
+        rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(rustix::thread::LinkNameSpaceType::Network))
             .map_err(Into::into)
             .and_then(|()| work())
     };

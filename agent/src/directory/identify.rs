@@ -3,6 +3,7 @@
 use crate::cgroups;
 use anyhow::{Context, Result};
 use pathwarden_api::host::output_of;
+use pathwarden_api::systemd;
 use pathwarden_policies::CgroupPath;
 use pathwarden_policies::workloads::{Clue, Kind, Runtime, Workload};
 use serde::Deserialize;
@@ -29,8 +30,13 @@ struct Container {
 fn container(runtime: Runtime, id: &str) -> Result<Option<Workload>> {
     const FORMAT: &str = r#"{"Name": {{json .Name}}, "Labels": {{json .Config.Labels}} }"#;
 
-    let mut command = Command::new("timeout");
-    command.args(["--signal=KILL", "60"]);
+    // The other two only talk to a daemon. Podman mounts its own storage, which the agent's service may not.
+    let (program, options) = match runtime == Runtime::Podman && systemd::is_running() {
+        true => ("systemd-run", &["--quiet", "--pipe", "--collect", "--property=RuntimeMaxSec=60", "--slice=pathwarden.slice"][..]),
+        false => ("timeout", &["--signal=KILL", "60"][..]),
+    };
+    let mut command = Command::new(program);
+    command.args(options);
     match runtime {
         Runtime::Docker => command.args(["docker", "container", "inspect", "--format", FORMAT, id]),
         Runtime::Podman => command.args(["podman", "container", "inspect", "--format", FORMAT, id]),

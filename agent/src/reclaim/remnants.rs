@@ -5,6 +5,7 @@ use crate::cgroups;
 use pathwarden_api::Reclaimed;
 use pathwarden_bpf::{IpcKind, IpcObject};
 use rustix::process::Pid;
+use rustix::thread::LinkNameSpaceType;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
@@ -40,8 +41,9 @@ fn remove(IpcObject { kind, id, .. }: IpcObject) -> io::Result<()> {
     if failed == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
-fn enter(namespace: &File) -> io::Result<()> {
-    Ok(rustix::thread::move_into_link_name_space(namespace.as_fd(), None)?)
+/// The unit lets the agent enter a namespace only if it says which kind.
+fn enter(namespace: &File, kind: LinkNameSpaceType) -> io::Result<()> {
+    Ok(rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(kind))?)
 }
 
 impl Namespaces {
@@ -71,7 +73,7 @@ impl Namespaces {
         };
         self.include("self");
         for namespace in self.network.values() {
-            let swept = enter(namespace).and_then(|()| accounts.sweep_sockets(victim.id));
+            let swept = enter(namespace, LinkNameSpaceType::Network).and_then(|()| accounts.sweep_sockets(victim.id));
             let swept = outcome.note("sweep its sockets", swept).unwrap_or_default();
             outcome.count(Reclaimed::OrphanedSockets, swept.destroyed as f64);
             if swept.still_held > 0 && !victim.has_successor() {
@@ -87,7 +89,7 @@ impl Namespaces {
             let _ = self
                 .ipc
                 .get(&object.namespace_inode)
-                .map(|namespace| enter(namespace).and_then(|()| remove(object)));
+                .map(|namespace| enter(namespace, LinkNameSpaceType::InterProcessCommunication).and_then(|()| remove(object)));
         }
         let remaining = ipc_objects(victim);
         let left = objects.iter().filter(|object| remaining.binary_search(object).is_ok()).count();

@@ -85,6 +85,10 @@ impl Warden {
             self.unsettled.extend(old_terms.owners.keys().chain(self.terms.owners.keys()).cloned());
             self.prune_ledger();
         }
+        if !self.matches.problems.is_empty() && (mode == Mode::Strict || !released.is_empty()) {
+            // There may be room now for a match that had none.
+            self.desk.tell(Self::match_again);
+        }
         let paths = names.iter().filter_map(|name| self.view(name)).collect();
         Ok((Changed { paths, released }, in_force))
     }

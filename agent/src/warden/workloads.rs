@@ -68,7 +68,7 @@ impl Warden {
         }
     }
 
-    fn match_again(&mut self) {
+    pub(super) fn match_again(&mut self) {
         let (changed, in_force) = match self.change(Edits::new(), self.terms.clone(), Mode::Lenient, |_| Ok(())) {
             Ok(outcome) => outcome,
             Err(failure) => {

@@ -27,3 +27,22 @@ int BPF_PROG(on_signal, struct task_struct *p)
 		IRQS_OFF(task_poke(task));
 	return 0;
 }
+
+/*
+ * Our timer's callback is a softirq. One that is raised during the last round of a backlog is left
+ * for ksoftirqd, which waits for the very choice that the timer is to bring about, or for the tick.
+ * Any interrupt runs it, so this sends one. Interrupts are off here, and the rounds are over.
+ */
+SEC("fexit/handle_softirqs")
+int BPF_PROG(on_softirqs_done)
+{
+	cpu_t *cpu;
+
+	use_arena();
+	if (!host)
+		return 0;
+	cpu = cpu_at(bpf_get_smp_processor_id());
+	if (cpu->armed_ns <= bpf_ktime_get_ns())
+		scx_bpf_kick_cpu(cpu->id, 0);
+	return 0;
+}

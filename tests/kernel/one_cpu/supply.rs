@@ -194,3 +194,16 @@ fn set_never_refills_a_budget() {
         "{share}, and its neighbour lost {deficit:?}"
     );
 }
+
+#[test]
+fn budgets_end_on_time_while_softirqs_are_backed_up() {
+    let _lab = Lab::start();
+    let agent = Agent::start();
+    // Its period drifts across the tick, on which the backlog is worked off.
+    let mut recorder = agent.hard("steady", "300us/1130us").prepare("record 2s");
+    let _litter = Cgroup::make("litter").run("litter");
+    recorder.begin(now());
+    let runs: Vec<_> = recorder.report();
+    let (longest, deficit) = (supply::longest_run(&runs), supply::worst_deficit(&runs, us(300), us(1130)));
+    assert!(deficit < us(30), "{deficit:?} short, after a run of {longest:?}");
+}

@@ -38,9 +38,12 @@ int BPF_PROG(population_changes, struct cgroup *cgroup, const char *name, int po
 
 static inline int open_account(u64 id)
 {
-	struct pw_account fresh = { .serial = bpf_ktime_get_ns() };
-	int error = bpf_map_update_elem(&accounts, &id, &fresh, BPF_NOEXIST);
+	/* It is too large for the stack, and only the agent's loop comes here. */
+	static struct pw_account fresh;
+	int error;
 
+	fresh.serial = bpf_ktime_get_ns();
+	error = bpf_map_update_elem(&accounts, &id, &fresh, BPF_NOEXIST);
 	return error == -EEXIST ? 0 : error;
 }
 

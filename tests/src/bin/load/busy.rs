@@ -61,6 +61,20 @@ pub fn in_threads(threads: usize, step: fn()) -> ! {
     repeat()
 }
 
+pub fn in_spells(start: Duration, spells: &[String]) -> ! {
+    let time = |text| start + pathwarden_policies::units::parse_duration(text).unwrap();
+    let spells: Vec<_> = spells.iter().filter_map(|spell| spell.split_once('-')).map(|(from, to)| (time(from), time(to))).collect();
+    for (from, to) in spells {
+        sleep_until(from);
+        while now() < to {
+            burn();
+        }
+    }
+    loop {
+        std::thread::park();
+    }
+}
+
 pub fn nap() {
     work(us(200));
     std::thread::sleep(us(100));
@@ -69,6 +83,10 @@ pub fn nap() {
 pub fn fork_and_wait() {
     fork(|| work(us(100)));
     rustix::process::wait(rustix::process::WaitOptions::empty()).unwrap();
+}
+
+pub fn litter() {
+    drop((0..4000).map(|_| std::os::unix::net::UnixDatagram::unbound().unwrap()).collect::<Vec<_>>());
 }
 
 pub fn multiply() {

@@ -31,6 +31,8 @@ enum Load {
     Nap { threads: usize },
     /// Sleep across every tick, and spin between them
     Dodge,
+    /// Spin from each FROM-TO after the start, and otherwise sleep
+    Spells { spells: Vec<String> },
     /// Call sched_yield without end
     Yield,
     /// A child in each of the cgroups /p0, /p1 and so on, that sleeps for 20 µs without end
@@ -39,6 +41,8 @@ enum Load {
     Fork,
     /// Fork without end in every child too
     Bomb,
+    /// Open thousands of sockets and close them without end, which leaves the kernel a backlog to free
+    Litter,
     /// Write to a file without end, holding its lock nearly all the time
     Scribble { file: String },
     /// Spin, and report each stretch on the CPU
@@ -86,12 +90,14 @@ fn main() {
         Load::Relay { children } => serde_json::json!(busy::relay(children)),
         Load::Fork => busy::in_threads(1, busy::fork_and_wait),
         Load::Bomb => busy::in_threads(1, busy::multiply),
+        Load::Litter => busy::in_threads(1, busy::litter),
         Load::Hold { what, amount } => holding::hold(what, amount),
         Load::Browse => network::browse(),
         Load::Serve(options) => server::serve(options),
         Load::Chatter => network::chatter(),
         Load::Pester => network::pester(),
         Load::Bequeath => network::ask_for_a_job(bequest.unwrap()),
+        Load::Spells { spells } => busy::in_spells(start, &spells),
         Load::Dodge => busy::dodge(),
         Load::Scribble { file } => busy::scribble(&file),
     };

@@ -1,0 +1,4 @@
+//! The commands that show what goes on.
+
+mod recording;
+mod top;
