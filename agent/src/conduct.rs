@@ -55,6 +55,19 @@ pub struct Sight<'a> {
 }
 
 impl Conduct {
+    pub fn has_breaches(&self) -> bool {
+        self.spell.as_ref().is_some_and(|spell| !spell.breaches.is_empty())
+    }
+
+    /// Differs whenever a spell or a rest has begun or ended, or one has learnt something that it keeps.
+    pub fn landmarks(&self) -> impl PartialEq + use<> {
+        let of_spell = |spell: &Spell| {
+            let signs: u64 = spell.signs.values().map(|sign| sign.0).sum();
+            (spell.count, spell.is_over, spell.is_settled, spell.base.len(), spell.breaches.len(), signs)
+        };
+        (self.spell.as_ref().map(of_spell), self.rest.as_ref().map(|rest| rest.0))
+    }
+
     fn continues(&self, cgroup: CgroupId, account: &Account) -> bool {
         self.spell.as_ref().is_some_and(|spell| {
             let reopened = spell.count.0 != account.serial && account.spells == 0 && !spell.is_over;

@@ -11,6 +11,7 @@ use pathwarden_policies::owners::OwnerSettings;
 use pathwarden_policies::{Invalid, Keys, OwnerName, PathName, PathSettings, Settings};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs::{self, File};
@@ -124,17 +125,20 @@ struct Versioned<T> {
 }
 
 pub fn read<T: DeserializeOwned>(file: &Path) -> Result<T> {
-    let Versioned { version, content } =
-        serde_json::from_slice::<Versioned<serde_json::Value>>(&fs::read(file)?)?;
+    let bytes = fs::read(file)?;
+    let Versioned { version, content } = serde_json::from_slice::<Versioned<&RawValue>>(&bytes)?;
     ensure!(version == VERSION, "it has format {version}, and this release reads format {VERSION}");
-    Ok(serde_json::from_value(content)?)
+    Ok(serde_json::from_str(content.get())?)
 }
 
 pub fn write(file: &Path, content: &impl Serialize) -> Result<()> {
     let replace = || -> io::Result<()> {
         let folder = file.parent().unwrap_or(file);
         let mut new = tempfile::Builder::new().prefix(SCRATCH_PREFIX).tempfile_in(folder)?;
-        new.write_all(&serde_json::to_vec_pretty(&Versioned { version: VERSION, content })?)?;
+        let mut buffered = io::BufWriter::with_capacity(64 << 10, &mut new);
+        serde_json::to_writer(&mut buffered, &Versioned { version: VERSION, content })?;
+        buffered.flush()?;
+        drop(buffered);
         new.as_file().sync_all()?;
         new.persist(file)?;
         File::open(folder)?.sync_all()

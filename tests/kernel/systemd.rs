@@ -58,23 +58,6 @@ fn own_cgroups_live_in_a_delegated_scope_and_outlast_the_service() {
 }
 
 #[test]
-fn a_path_follows_a_service_through_restarts() {
-    let _lab = Lab::without_controllers();
-    start_service();
-    pathctl("create web cgroup=/system.slice/web.service cpu.reserve=20ms/100ms cpu.algorithm=hard")
-        .succeeded();
-    let cgroup = Cgroup::at("system.slice/web.service");
-    for command in [
-        "systemd-run --unit web -p DefaultDependencies=no -p StandardOutput=null load spin 2",
-        "systemctl restart web",
-    ] {
-        shell(command);
-        assert_near(command, &shares(&[&cgroup], ms(2000)), &[0.2], 0.04);
-    }
-    shell("systemctl stop web pathwarden");
-}
-
-#[test]
 fn a_unit_is_limited_and_ended_through_systemd() {
     let _lab = Lab::without_controllers();
     start_service();

@@ -30,8 +30,11 @@ pub fn read(cgroup: &CgroupPath, file: &str) -> Option<String> {
 
 /// Each number in `text` that follows the word `label`, after a space or an equals sign.
 pub fn figures<'a>(text: &'a str, label: &'a str) -> impl Iterator<Item = u64> + 'a {
-    let mut words = text.split([' ', '=', '\n']);
-    std::iter::from_fn(move || words.find(|word| *word == label).and_then(|_| words.next()?.parse().ok()))
+    let after = move |(at, _)| {
+        let rest = text[at + label.len()..].strip_prefix([' ', '=']).filter(|_| at == 0 || text[..at].ends_with([' ', '\n']))?;
+        rest.split([' ', '\n']).next()?.parse().ok()
+    };
+    text.match_indices(label).filter_map(after)
 }
 
 /// The first number after `label` in a file.

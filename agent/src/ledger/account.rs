@@ -60,6 +60,13 @@ pub struct Account {
 }
 
 impl Account {
+    /// What the next agent could not learn from the kernel: where each count is from, and how the path stands.
+    pub(super) fn landmarks(&self) -> impl PartialEq + use<> {
+        let sources = [&self.cgroup, &self.hooks, &self.cap, &self.reservation].map(|feed| feed.source);
+        let gate = self.gate.values().map(|feed| feed.source).max();
+        (sources, gate, self.deprivation.map(|deprivation| deprivation.cause), self.conduct.landmarks())
+    }
+
     pub fn post(&mut self, growth: &Figures) {
         add(&mut self.sums.totals, growth);
         add(&mut self.unposted.totals, growth);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 /// Counters that start again from zero with each new source, and how far they have been read.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Feed<K: Ord> {
-    source: Option<(u64, u64)>,
+    pub source: Option<(u64, u64)>,
     seen: BTreeMap<K, u64>,
 }
 

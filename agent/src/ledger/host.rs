@@ -40,8 +40,8 @@ impl HostAccount {
         self.rows.entry(row).and_modify(|old| *old = time.max(*old)).or_insert(time);
     }
 
-    /// `None` while the hooks are not attached.
-    pub fn observe(&mut self, time: Option<HostTime>) {
+    /// `None` while the hooks are not attached. Returns whether they have just come or gone.
+    pub fn observe(&mut self, time: Option<HostTime>) -> bool {
         let sample = time.zip(procfs::KernelStats::current().ok()).map(|(time, kernel)| Sample {
             at: nanoseconds(now()),
             cpus: kernel.cpu_time.len() as u64,
@@ -49,7 +49,8 @@ impl HostAccount {
             interrupts: time.interrupts_ns,
             steal: nanoseconds(kernel.total.steal_duration().unwrap_or_default()),
         });
-        let Some((old, new)) = std::mem::replace(&mut self.last, sample).zip(sample) else { return };
+        let last = std::mem::replace(&mut self.last, sample);
+        let Some((old, new)) = last.zip(sample) else { return last.is_some() != sample.is_some() };
         self.whole += new.at.saturating_sub(old.at) * old.cpus;
         self.busy += new.busy.wrapping_sub(old.busy).cast_signed();
         let growth = [
@@ -66,6 +67,7 @@ impl HostAccount {
         }
         let rest = self.whole.saturating_sub(self.rows.values().sum());
         *self.rows.entry(HostUse::Unclaimed).or_default() += rest;
+        false
     }
 
     pub fn view(&self) -> BTreeMap<HostUse, f64> {

@@ -10,6 +10,7 @@ pub use feed::add;
 use crate::{now, store};
 use host::HostAccount;
 use pathwarden_api::{ActionCount, Cause, Event, Measure, Usage, Wakes};
+use pathwarden_bpf::HostTime;
 use pathwarden_policies::{OwnerName, PathName};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, VecDeque};
@@ -21,6 +22,9 @@ use strum::IntoEnumIterator;
 
 /// The ledger is saved this long after it changes, for the next agent.
 const SAVE_DELAY: Duration = Duration::from_secs(1);
+/// Or this long, if all that has changed is how far the kernel's counters have been read. The next
+/// agent can read those again.
+const LAZY_SAVE_DELAY: Duration = Duration::from_secs(600);
 const EVENTS_KEPT: usize = 1024;
 
 /// In nanoseconds, bytes and ones.
@@ -132,17 +136,30 @@ impl Ledger {
         Self { books: books.unwrap_or_default(), save_at: None, saving: None }
     }
 
+    fn save_within(&mut self, delay: Duration) {
+        self.save_at = self.save_at.into_iter().chain([now() + delay]).min();
+    }
+
     pub fn edit(&mut self) -> &mut Books {
-        self.save_at.get_or_insert_with(|| now() + SAVE_DELAY);
+        self.save_within(SAVE_DELAY);
         &mut self.books
+    }
+
+    pub fn observe_host(&mut self, time: Option<HostTime>) {
+        let is_turning_point = self.books.host.observe(time);
+        self.save_within(if is_turning_point { SAVE_DELAY } else { LAZY_SAVE_DELAY });
     }
 
     /// Whatever `work` adds to the path's account is added to its payer's too.
     pub fn charge<T>(&mut self, path: &PathName, payer: &Payer, work: impl FnOnce(&mut Account) -> T) -> T {
-        let books = self.edit();
-        let account = Arc::make_mut(books.paths.entry(path.clone()).or_default());
+        let account = Arc::make_mut(self.books.paths.entry(path.clone()).or_default());
+        let before = account.landmarks();
         let (outcome, more) = (work(account), std::mem::take(&mut account.unposted));
-        books.post(payer, &more);
+        let delay = if account.landmarks() == before && !account.conduct.has_breaches() { LAZY_SAVE_DELAY } else { SAVE_DELAY };
+        if !more.totals.is_empty() || !more.shortfall.is_empty() {
+            self.books.post(payer, &more);
+        }
+        self.save_within(delay);
         outcome
     }
 

@@ -7,7 +7,7 @@ use pathwarden_api::{
 use pathwarden_policies::network::Hook;
 use pathwarden_policies::{OwnerName, PathName};
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
+use prometheus_client::encoding::{DescriptorEncoder, EncodeLabelSet, NoLabelSet, text};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
 use std::collections::BTreeMap;
@@ -37,8 +37,8 @@ fn labels(path: &PathName, owner: &OwnerName) -> Labels {
     vec![("path", path.to_string()), ("owner", owner.to_string())]
 }
 
-fn with(labels: &Labels, name: &'static str, value: impl ToString) -> Labels {
-    labels.iter().cloned().chain([(name, value.to_string())]).collect()
+fn with<'a>(labels: &'a Labels, name: &'static str, value: impl Into<&'static str>) -> impl EncodeLabelSet + 'a {
+    (&labels[..], [(name, value.into())])
 }
 
 impl Snapshot {
@@ -85,10 +85,13 @@ impl Page<'_> {
         kind: MetricType,
         name: &str,
         help: &str,
-        series: impl IntoIterator<Item = (Labels, f64)>,
+        series: impl IntoIterator<Item = (impl EncodeLabelSet, f64)>,
     ) -> fmt::Result {
         let mut family = self.0.encode_descriptor(name, help, None, kind)?;
-        series.into_iter().try_for_each(|(labels, value)| family.encode_family(&labels)?.encode_gauge(&value))
+        series.into_iter().try_for_each(|(labels, value)| match value as u32 {
+            whole if f64::from(whole) == value => family.encode_family(&labels)?.encode_gauge(&whole),
+            _ => family.encode_family(&labels)?.encode_gauge(&value),
+        })
     }
 
     fn single(&mut self, kind: MetricType, name: &str, help: &str, value: f64) -> fmt::Result {
@@ -160,7 +163,7 @@ impl Page<'_> {
         Measure::iter().try_for_each(|measure| {
             let (kind, suffix) = if measure.is_total() { (Counter, "_total") } else { (Gauge, "") };
             let series =
-                rows.iter().filter_map(|&(labels, usage)| Some((labels.clone(), *usage.get(&measure)?)));
+                rows.iter().filter_map(|&(labels, usage)| Some((&labels[..], *usage.get(&measure)?)));
             self.family(
                 kind,
                 &format!("{prefix}{measure}{suffix}"),
@@ -200,15 +203,16 @@ impl Page<'_> {
     }
 
     fn paths(&mut self, paths: &[PathView]) -> fmt::Result {
-        let labelled = || paths.iter().map(|path| (labels(&path.name, &path.owner), path));
-        let reserved = || labelled().filter_map(|(labels, path)| Some((labels, path.reservation.as_ref()?)));
+        let all: Vec<_> = paths.iter().map(|path| labels(&path.name, &path.owner)).collect();
+        let labelled = || all.iter().zip(paths);
+        let reserved = || labelled().filter_map(|(labels, path)| Some((&labels[..], path.reservation.as_ref()?)));
         let cpus = reserved().map(|(labels, reservation)| (labels, reservation.cpus));
         self.family(Gauge, "cpu_reserved_cpus", "The reservation's budget over its period.", cpus)?;
         let periods = reserved().map(|(labels, reservation)| (labels, reservation.period_seconds));
         self.family(Gauge, "cpu_period_seconds", "The reservation's period.", periods)?;
         let states = labelled().flat_map(|(labels, path)| {
             PathState::iter()
-                .map(move |state| (with(&labels, "state", state), f64::from(path.state == state)))
+                .map(move |state| (with(labels, "state", state), f64::from(path.state == state)))
         });
         self.family(Gauge, "path_state", "One for the state that the path is in.", states)
     }
@@ -231,8 +235,8 @@ impl Page<'_> {
             verdicts,
         )?;
         let hooks = network.interfaces.iter().flat_map(|interface| {
-            let name = vec![("interface", interface.name.clone())];
-            Hook::iter().map(move |hook| (with(&name, "hook", hook), f64::from(interface.hook == Some(hook))))
+            let labels = |hook: Hook| [("interface", interface.name.clone()), ("hook", hook.to_string())];
+            Hook::iter().map(move |hook| (labels(hook), f64::from(interface.hook == Some(hook))))
         });
         self.family(Gauge, "net_attached", "One for the hook at which an interface drops early.", hooks)?;
         let namespaces = network.cookies.len() as f64;
@@ -259,11 +263,11 @@ impl Page<'_> {
             &named.iter().map(|(labels, owner)| (labels, &owner.usage)).collect::<Vec<_>>(),
         )?;
         let quotas = named.iter().flat_map(|(labels, owner)| {
-            owner.quota.iter().map(|(resource, &most)| (with(labels, "resource", resource), most))
+            owner.quota.iter().map(|(resource, &most)| ((&labels[..], [("resource", resource.to_string())]), most))
         });
         self.family(Gauge, "owner_quota", "An owner's quota, in CPUs, bytes or ones.", quotas)?;
         let held = named.iter().flat_map(|(labels, owner)| {
-            owner.held.iter().map(|(resource, &held)| (with(labels, "resource", resource), held))
+            owner.held.iter().map(|(resource, &held)| ((&labels[..], [("resource", resource.to_string())]), held))
         });
         self.family(Gauge, "owner_held", "What its paths claim against that quota.", held)?;
 

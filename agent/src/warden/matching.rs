@@ -119,15 +119,17 @@ impl<'a> Matcher<'a> {
     fn match_each(&mut self, source: &PathName, definition: &Definition, selector: &Selector) {
         self.place(source, definition, None);
         let all = self.directory.matches(selector);
-        if all.is_empty() {
-            self.found.notes.insert(source.clone(), format!("nothing that runs matches {selector}"));
-        }
+        let (is_unmatched, made) = (all.is_empty(), self.found.sources.len());
         let keys = definition.keys.clone().without("each");
         let Ok(model) = Definition::for_match(keys, definition.born, definition.location.clone()) else { return };
         for (cgroup, workload) in all {
             if let Err(cause) = self.derive(source, source.for_workload(&workload.name), &model, cgroup) {
                 self.found.problems.push(format!("{} {:?} has no path from \"{source}\": {cause}", workload.kind, workload.name));
             }
+        }
+        if self.found.sources.len() == made {
+            let which = if is_unmatched { "runs" } else { "it can have" };
+            self.found.notes.insert(source.clone(), format!("nothing that {which} matches {selector}"));
         }
     }
 

@@ -113,7 +113,7 @@ impl Warden {
 
     pub(super) fn sample_host(&mut self) {
         let time = self.accounting.accounts().and_then(|accounts| accounts.host_time());
-        self.ledger.edit().host.observe(time);
+        self.ledger.observe_host(time);
     }
 
     /// Has the scheduler record its turns `until` then, and returns the hooks that record the rest.

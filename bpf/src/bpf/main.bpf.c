@@ -203,6 +203,8 @@ void BPF_STRUCT_OPS(pw_stopping, struct task_struct *p, bool runnable)
 	}
 	unlock(&cpu->lock);
 
+	if (task->uncounted_wait_ns)
+		count_wake(task);
 	/* With slice left, it would wait behind a real-time task where no other CPU could take it. */
 	if (runnable)
 		p->scx.slice = 0;

@@ -7,20 +7,21 @@
 
 /* A worst wait makes way for any other after this long. */
 #define WORST_KEPT_NS (3600 * SEC_NS)
+#define PROMPT_NS (100 * USEC)
 
 const volatile u64 wake_bounds_ns[PW_WAKE_BOUNDS];
 
 /* A time, so that recording ends even if the agent dies. */
 static u64 recording_until_ns;
 
-/* @task has woken and is about to run. Two CPUs can race for the worst wait, and either may win. */
-SUBPROG int observe_wake(task_t *task __arg_arena)
+/* Two CPUs can race for the worst wait, and either may win. */
+SUBPROG int count_wake(task_t *task __arg_arena)
 {
-	u64 now_ns = bpf_ktime_get_ns(), waited_ns = now_ns - task->woke_at_ns, bucket = 0;
 	struct pw_account *account = account_on(task->account);
+	u64 waited_ns = task->uncounted_wait_ns, ended_ns = task->woke_at_ns + waited_ns, bucket = 0;
 	struct pw_wakes *wakes;
 
-	task->woke_at_ns = 0;
+	task->uncounted_wait_ns = 0;
 	if (!account)
 		return 0;
 	wakes = &account->wakes;
@@ -28,12 +29,21 @@ SUBPROG int observe_wake(task_t *task __arg_arena)
 		bucket++;
 	__sync_fetch_and_add(&wakes->counts[bucket], 1);
 	__sync_fetch_and_add(&wakes->total_ns, waited_ns);
-	if (waited_ns > wakes->worst_ns || now_ns > wakes->worst_at_ns + WORST_KEPT_NS) {
+	if (waited_ns > PROMPT_NS && (waited_ns > wakes->worst_ns || ended_ns > wakes->worst_at_ns + WORST_KEPT_NS)) {
 		wakes->worst_ns = waited_ns;
-		wakes->worst_at_ns = now_ns;
+		wakes->worst_at_ns = ended_ns;
 		bpf_get_current_comm(wakes->behind, sizeof(wakes->behind));
 	}
 	return 0;
+}
+
+/* @task has woken and is about to run. Counting a prompt start would delay it, so that waits until it stops. */
+static inline void observe_wake(task_t *task)
+{
+	task->uncounted_wait_ns = bpf_ktime_get_ns() - task->woke_at_ns;
+	if (task->uncounted_wait_ns > PROMPT_NS)
+		count_wake(task);
+	task->woke_at_ns = 0;
 }
 
 /* The CPU is locked. */

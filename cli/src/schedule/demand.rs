@@ -54,6 +54,8 @@ pub fn own_period(jobs: &[Job]) -> Option<u64> {
 /// The work that arrives within one `period` of a wake-up, 99 times in 100. One thread cannot use
 /// more than the period, however much it has to do.
 pub fn peak(jobs: &[Job], period: u64) -> u64 {
+    // Those under way when the recording began were released some time before.
+    let jobs = &jobs[jobs.partition_point(|job| job.release == 0)..];
     let sums = jobs.iter().scan(0, |sum, job| Some(std::mem::replace(sum, *sum + job.work.min(period))));
     let before: Vec<_> = sums.chain([jobs.iter().map(|job| job.work.min(period)).sum()]).collect();
     // A little short of the period, so that the next of a periodic series is not counted for being early.

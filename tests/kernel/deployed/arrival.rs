@@ -26,5 +26,7 @@ fn the_getting_started_guide_works_and_what_it_made_survives_a_reboot() {
         }
     }
     assert_eq!(show("web")["state"], "active");
+    let calls = include_str!("../../../docs/api.md").split("```sh").nth(1).unwrap().split("```").next().unwrap();
+    assert!(shell(calls).contains(r#""released":["cache"]"#));
     host.reboot();
 }

@@ -32,7 +32,7 @@ fn a_containerd_container_is_followed_by_name_and_by_label() {
     let _host = Host::start();
     shell(&format!("systemctl start containerd; ctr images import {}", prepared("images/sleeper.tar")));
     pathctl(&format!("create shop container=app=shop each=true {HARD}")).succeeded();
-    shell(&format!("ctr run --detach --label app=shop $(ctr images list --quiet | grep sleeper) cache sh {SPIN}"));
+    shell(&format!("ctr run --detach --label app=shop localhost/sleeper:latest cache sh {SPIN}"));
     assert_held("shop@cache");
     pathctl(&format!("create cache container=cache {HARD}")).succeeded();
     shell("ctr tasks delete --force cache; ctr tasks start --detach cache");

@@ -13,7 +13,7 @@ mod verdict;
 use pathwarden_tests::{now, shell, table};
 use std::time::Duration;
 
-const BENCHMARKS: [(&str, fn()); 12] = [
+const BENCHMARKS: [(&str, fn()); 13] = [
     ("mix", latency::tenant_mix),
     ("overrun", latency::overrun),
     ("wake-up", latency::wake_up),
@@ -21,6 +21,7 @@ const BENCHMARKS: [(&str, fn()); 12] = [
     ("paths", switching::many_paths),
     ("throughput", throughput::run),
     ("agent", agent::run),
+    ("cost", agent::cost),
     ("runaway", containment::runaway),
     ("verdict", verdict::run),
     ("flood", flood::under_attack),

@@ -151,6 +151,22 @@ pub fn pipe(rounds: u32) -> Duration {
     (now() - started) / rounds
 }
 
+pub fn tenants(children: usize) -> ! {
+    let doze = || -> ! {
+        loop {
+            std::thread::sleep(ms(5000));
+        }
+    };
+    for number in 0..children {
+        fork(|| {
+            std::fs::write(format!("/sys/fs/cgroup/pathwarden/p{number}/cgroup.procs"), "0").unwrap();
+            doze()
+        });
+    }
+    println!();
+    doze()
+}
+
 /// Returns the mean time from one switch to the next.
 pub fn relay(children: usize) -> Duration {
     let switches = || {
