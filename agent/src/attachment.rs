@@ -3,7 +3,7 @@
 use crate::now;
 use anyhow::{Context, Result, bail};
 use pathwarden_api::host::{self, OffSwitch};
-use pathwarden_api::{SchedulerState, SchedulerView};
+use pathwarden_api::{SchedulerState, SchedulerView, systemd};
 use pathwarden_bpf::{Events, Scheduler};
 use std::path::Path;
 use std::time::Duration;
@@ -80,6 +80,8 @@ impl Attachment {
             .context("the kernel would not take the scheduler; the agent's log has its reasons")?;
         let live = Live::open()?;
         tracing::info!("scheduler attached");
+        systemd::weigh_services()
+            .unwrap_or_else(|error| tracing::warn!("services compete by their threads: {error}"));
         (self.retry_at, self.failure) = (None, None);
         Ok(self.live.insert(live))
     }
@@ -89,7 +91,7 @@ impl Attachment {
         if self.live.take().is_some() {
             tracing::info!("scheduler detached");
         }
-        host::detach().context("cannot detach the scheduler")
+        host::detach().and(systemd::stop_weighing_services()).context("cannot detach the scheduler")
     }
 
     /// Records why the scheduler is not attached, and when to try again.

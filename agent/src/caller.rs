@@ -116,9 +116,8 @@ impl Caller {
             let status = procfs::process::Process::new(pid).ok()?.status().ok()?;
             // PID 1 is the measure, since the agent's service has a narrower view of the file systems.
             let identify = |file: String| fs::metadata(file).ok().map(|found| (found.dev(), found.ino()));
-            let differs = |part: &&str| {
-                identify(format!("/proc/{pid}/{part}")) != identify(format!("/proc/1/{part}"))
-            };
+            let differs =
+                |part: &&str| identify(format!("/proc/{pid}/{part}")) != identify(format!("/proc/1/{part}"));
             let label = fs::read_to_string(format!("/proc/{pid}/attr/current")).unwrap_or_default();
             let is_confined = !["", "kernel\0"].contains(&label.as_str()) && !label.contains("unconfined");
             let is_apart = ["root", "ns/mnt", "ns/net", "ns/pid", "ns/ipc", "ns/user"].iter().any(differs);

@@ -60,11 +60,13 @@ fn watch(node: &str, tell: &impl Fn(News)) -> Result<()> {
     command.arg(format!("--field-selector=spec.nodeName={node}")).env_remove("NOTIFY_SOCKET");
     let mut complaints = tempfile::tempfile_in(host::RUNTIME_DIR)?;
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(complaints.try_clone()?);
-    let die_with_us = || Ok(rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?);
+    let die_with_us =
+        || Ok(rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?);
     // SAFETY: the closure makes one system call, and neither allocates nor locks.
     let mut kubectl = unsafe { command.pre_exec(die_with_us) }.spawn().context("kubectl")?;
 
-    let events = serde_json::Deserializer::from_reader(BufReader::new(kubectl.stdout.take().context("kubectl")?));
+    let events =
+        serde_json::Deserializer::from_reader(BufReader::new(kubectl.stdout.take().context("kubectl")?));
     for event in events.into_iter::<Value>().map_while(Result::ok) {
         let Some(uid) = event["object"]["metadata"]["uid"].as_str() else { continue };
         tell(News::Pod(uid.to_owned(), claim(&event["object"]).filter(|_| event["type"] != "DELETED")));
@@ -83,7 +85,16 @@ fn advertise(node: &str, offers: &Receiver<u64>, tell: &impl Fn(News)) {
         offer = offers.try_iter().last().unwrap_or(offer);
         let patch = json!({ "status": { "capacity": { RESOURCE: offer.to_string() }, "allocatable": { RESOURCE: offer.to_string() } } });
         let mut command = Command::new("kubectl");
-        command.args(["patch", "--subresource=status", "--type=merge", "--patch", &patch.to_string(), "--", "node", node]);
+        command.args([
+            "patch",
+            "--subresource=status",
+            "--type=merge",
+            "--patch",
+            &patch.to_string(),
+            "--",
+            "node",
+            node,
+        ]);
         let outcome = host::output_of(&mut command).map(drop).map_err(Into::into);
         let pause = if outcome.is_ok() { REMINDER } else { RETRY };
         tell(News::Attempt("offer CPU to the cluster", outcome));
@@ -116,7 +127,9 @@ impl Cluster {
     pub fn hear(&mut self, news: News) -> bool {
         match news {
             News::Attempt(deed, Ok(())) => drop(self.failures.remove(deed)),
-            News::Attempt(deed, Err(error)) => drop(self.failures.insert(deed, format!("cannot {deed}: {error:#}"))),
+            News::Attempt(deed, Err(error)) => {
+                drop(self.failures.insert(deed, format!("cannot {deed}: {error:#}")))
+            }
             News::Pod(uid, claim) => {
                 self.failures.remove(WATCHING);
                 if self.claims.get(&uid) != claim.as_ref() {

@@ -184,7 +184,9 @@ impl Connection {
             let _ = timeout(SILENCE, latest.wait_for(|&latest| latest != after)).await;
         }
         let (_turn, desk, caller) = (self.turn.lock().await, self.desk.clone(), self.caller.clone());
-        spawn_blocking(move || encode(&caller, survey::answer(&desk, call, &caller))).await.unwrap_or_default()
+        spawn_blocking(move || encode(&caller, survey::answer(&desk, call, &caller)))
+            .await
+            .unwrap_or_default()
     }
 
     async fn change(&self, call: Call) -> Result<Value, Failure> {
@@ -192,7 +194,8 @@ impl Connection {
         if !caller.is_root() {
             caller = spawn_blocking(move || caller.look_up().into()).await.map_err(stopping)?;
         }
-        let mut answer = self.desk.ask(move |warden| warden.serve(call, &caller)).await.map_err(stopping)??;
+        let mut answer =
+            self.desk.ask(move |warden| warden.serve(call, &caller)).await.map_err(stopping)??;
         drop(turn);
         loop {
             match answer {

@@ -56,19 +56,27 @@ impl Pairing {
             Happening::IsRunning if is_news => drop(self.running.entry(cpu).or_insert((task, from(0)))),
             Happening::Starts { after_block } => {
                 if let Some(previous) = self.running.remove(&cpu) {
-                    self.waiting.extend((!after_block && previous.0.pid != 0).then_some((previous.0.pid, (previous.0, from(at)))));
+                    self.waiting.extend(
+                        (!after_block && previous.0.pid != 0)
+                            .then_some((previous.0.pid, (previous.0, from(at)))),
+                    );
                     self.close(previous, at);
                 }
                 let wait = self.waiting.remove(&task.pid).map_or(from(at), |waiting| waiting.1);
                 let turn = self.next_turns.remove(&cpu).filter(|turn| turn.0 == task.pid);
                 let (tier, budget) = (turn.map(|turn| turn.1), turn.and_then(|turn| turn.2));
-                self.running.insert(cpu, (task, Run { cpu, start: at.max(wait.ready), tier, budget, ..wait }));
+                self.running
+                    .insert(cpu, (task, Run { cpu, start: at.max(wait.ready), tier, budget, ..wait }));
             }
             Happening::Turn(tier, server) => {
-                let budget = server.map(|(left, deadline)| Budget { left: nanoseconds(left), deadline: self.offset(deadline) });
+                let budget = server.map(|(left, deadline)| Budget {
+                    left: nanoseconds(left),
+                    deadline: self.offset(deadline),
+                });
                 match self.running.get_mut(&cpu).filter(|_| is_running) {
                     Some((task, run)) => {
-                        let ended = (*task, std::mem::replace(run, Run { tier: Some(tier), budget, ..from(at) }));
+                        let ended =
+                            (*task, std::mem::replace(run, Run { tier: Some(tier), budget, ..from(at) }));
                         self.close(ended, at);
                     }
                     None => drop(self.next_turns.insert(cpu, (task.pid, tier, budget))),
@@ -80,7 +88,9 @@ impl Pairing {
 
     /// The tasks, by the index that the runs have.
     fn finish(mut self, span: u64) -> (Vec<Task>, Vec<Run>) {
-        let waits = std::mem::take(&mut self.waiting).into_values().map(|(task, run)| (task, Run { start: span, ..run }));
+        let waits = std::mem::take(&mut self.waiting)
+            .into_values()
+            .map(|(task, run)| (task, Run { start: span, ..run }));
         std::mem::take(&mut self.running).into_values().chain(waits).for_each(|open| self.close(open, span));
         self.runs.sort_by_key(|run| run.start);
         let mut tasks: Vec<_> = self.tasks.into_iter().collect();
@@ -98,17 +108,25 @@ fn nearest_spellable(name: &str) -> Option<CgroupPath> {
 pub fn record(desk: &Desk, seconds: f64, only: Option<CgroupPath>) -> Result<Recording, Failure> {
     static TURN: Mutex<()> = Mutex::new(());
 
-    let asked = Duration::try_from_secs_f64(seconds).ok().filter(|span| !span.is_zero() && *span <= LONGEST_RECORDING);
-    let asked = asked.ok_or_else(|| Failure::invalid(format!("a recording lasts more than 0s, and at most {LONGEST_RECORDING:?}")))?;
+    let asked = Duration::try_from_secs_f64(seconds)
+        .ok()
+        .filter(|span| !span.is_zero() && *span <= LONGEST_RECORDING);
+    let asked = asked.ok_or_else(|| {
+        Failure::invalid(format!("a recording lasts more than 0s, and at most {LONGEST_RECORDING:?}"))
+    })?;
     let _turn = TURN.lock();
-    let named = || cgroups::names().into_iter().filter_map(|(id, name)| Some((id, nearest_spellable(&name)?)));
+    let named =
+        || cgroups::names().into_iter().filter_map(|(id, name)| Some((id, nearest_spellable(&name)?)));
     let mut names: HashMap<_, _> = named().collect();
-    let prepare = |span: Duration| ask(desk, move |warden| warden.prepare_recording(now() + span))?.map_err(Failure::refused);
+    let prepare = |span: Duration| {
+        ask(desk, move |warden| warden.prepare_recording(now() + span))?.map_err(Failure::refused)
+    };
 
     let accounts = prepare(Duration::ZERO)?;
     let recorder = Recorder::start(&accounts).map_err(Failure::refused)?;
     prepare(asked + POLL)?;
-    let is_wanted = only.iter().flat_map(|only| names.iter().map(|(&id, cgroup)| (id, cgroup.is_within(only))));
+    let is_wanted =
+        only.iter().flat_map(|only| names.iter().map(|(&id, cgroup)| (id, cgroup.is_within(only))));
     let mut pairing = Pairing { is_wanted: is_wanted.collect(), began: now(), ..Pairing::default() };
     let (end, mut cut_at) = (pairing.began + asked, None);
     accounts.call_roll().map_err(Failure::refused)?;
@@ -130,7 +148,12 @@ pub fn record(desk: &Desk, seconds: f64, only: Option<CgroupPath>) -> Result<Rec
     let threads = ask(desk, move |warden| {
         let describe = |Task { pid, cgroup, comm }| {
             let cgroup = names.get(&cgroup).cloned();
-            Thread { id: pid, name: text(&comm), path: cgroup.as_ref().and_then(|cgroup| warden.path_over(cgroup)), cgroup }
+            Thread {
+                id: pid,
+                name: text(&comm),
+                path: cgroup.as_ref().and_then(|cgroup| warden.path_over(cgroup)),
+                cgroup,
+            }
         };
         tasks.into_iter().map(describe).collect()
     })?;

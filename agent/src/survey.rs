@@ -1,16 +1,16 @@
 //! Reading many paths, or much of one. That is done on the asker's thread, and handed to the loop
 //! in small parts, so that it delays no action.
 
+use crate::caller::Caller;
 use crate::control::{self, stopping};
 use crate::desk::Desk;
 use crate::reading::Subject;
-use crate::caller::Caller;
 use crate::recording;
 use crate::warden::{Warden, require_root};
-use serde::Serialize;
 use pathwarden_api::{Call, Events, Failure, Listed, Owners, PathView, Recording, Shown};
 use pathwarden_bpf::Accounts;
 use pathwarden_policies::{OwnerName, PathName};
+use serde::Serialize;
 use serde_json::{Value, json};
 use std::sync::Arc;
 
@@ -77,7 +77,10 @@ pub enum Found {
 pub fn answer(desk: &Desk, call: Call, caller: &Caller) -> Result<Found, Failure> {
     Ok(Found::Other(match call {
         Call::List {} => {
-            return Ok(Found::Listed(Listed { paths: paths(desk)?, templates: ask(desk, |warden| warden.templates())? }));
+            return Ok(Found::Listed(Listed {
+                paths: paths(desk)?,
+                templates: ask(desk, |warden| warden.templates())?,
+            }));
         }
         Call::Record { seconds, cgroup } => {
             require_root(caller, "record the schedule")?;

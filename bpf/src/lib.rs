@@ -10,7 +10,9 @@ mod load;
 pub mod plumbing;
 mod recorder;
 
-pub use accounts::{Account, Accounts, Bell, Census, CpuLimit, HostTime, IpcKind, IpcObject, Swept, Traffic, Wakes};
+pub use accounts::{
+    Account, Accounts, Bell, Census, CpuLimit, HostTime, IpcKind, IpcObject, Swept, Traffic, Wakes,
+};
 pub use commands::{Counters, Installed, InstalledServer, Scheduler, ServerId, Throttling};
 pub use events::{Event, Events};
 pub use load::{attach, attach_accounts};

@@ -37,7 +37,16 @@ macro_rules! plain {
     // SAFETY: `intf.h` has only integers, and arrays and structures of them.
     ($($type:ty),*) => { $(unsafe impl $crate::plumbing::Plain for $type {})* };
 }
-plain!(u32, u64, intf::pw_command, intf::pw_event, intf::pw_throttling, intf::pw_errand, intf::pw_ipc_object, intf::pw_moment);
+plain!(
+    u32,
+    u64,
+    intf::pw_command,
+    intf::pw_event,
+    intf::pw_throttling,
+    intf::pw_errand,
+    intf::pw_ipc_object,
+    intf::pw_moment
+);
 
 pub fn nanoseconds(time: Duration) -> u64 {
     time.as_nanos() as u64

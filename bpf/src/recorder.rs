@@ -23,7 +23,9 @@ pub struct Task {
 pub enum Happening {
     Wakes,
     /// The task takes the CPU from another, which may have blocked.
-    Starts { after_block: bool },
+    Starts {
+        after_block: bool,
+    },
     /// As the recording began.
     IsWaiting,
     IsRunning,

@@ -3,9 +3,9 @@
 use crate::commands::{Exit, Session};
 use crate::print;
 use pathwarden_api::files;
-use pathwarden_policies::PathSettings;
 use pathwarden_policies::config::{Config, Entry};
 use pathwarden_policies::owners::OwnerSettings;
+use pathwarden_policies::{PathSettings, Settings};
 use serde_json::{Value, json};
 use std::path::PathBuf;
 
@@ -23,7 +23,10 @@ pub fn check(session: &Session, places: &[PathBuf]) -> Result<(), Exit> {
     let config = Config::parse(&files).map_err(Exit::bad_usage)?;
     config.check_quotas().map_err(Exit::bad_usage)?;
     let paths = config.paths.iter().map(|(name, path)| {
-            let reservation = path.settings.reservation.map(|reservation| {
+            // With `each`, these are what every match gets.
+            let (each, settings) = (path.settings.each, PathSettings::from_keys(&path.keys.clone().without("each")));
+            let settings = settings.as_ref().unwrap_or(&path.settings);
+            let reservation = settings.reservation.map(|reservation| {
                 json!({
                     "budget_seconds": reservation.budget.as_secs_f64(),
                     "period_seconds": reservation.period.as_secs_f64(),
@@ -31,7 +34,7 @@ pub fn check(session: &Session, places: &[PathBuf]) -> Result<(), Exit> {
                     "parallel": reservation.parallel,
                 })
             });
-            json!({ "name": name, "cgroup": path.settings.cgroup, "selector": path.settings.selector.as_ref().map(ToString::to_string), "each": path.settings.each, "owner": path.settings.owner, "reservation": reservation, "limits": limits(&path.settings) })
+            json!({ "name": name, "cgroup": settings.cgroup, "selector": settings.selector.as_ref().map(ToString::to_string), "each": each, "owner": settings.owner, "reservation": reservation, "limits": limits(settings) })
         });
     let owners = config.owners.iter().map(|(name, entry)| {
             let OwnerSettings { users, groups, templates, class, quota } = &entry.settings;

@@ -12,10 +12,10 @@ data:
     # On the node's own addresses, with no authentication.
     metrics.listen = ":19741"
 
-    # No pod may pick a template until its namespace is listed.
-    [template.prompt]
-    cpu.reserve = "2ms/10ms"
-    namespaces = []
+    # Nothing changes on a node until there is a template or a path.
+    #[template.prompt]
+    #cpu.reserve = "2ms/10ms"
+    #namespaces = ["shop"]
 ---
 apiVersion: v1
 kind: ServiceAccount

@@ -340,6 +340,7 @@ pub(crate) mod tests {
                 "0.toml:1: \"a\" belongs to owner \"shpo\", which no file defines",
             ),
             (&["[owner.a]\ntemplates = [\"cgi\"]"], "0.toml:1: owner \"a\" lists the template \"cgi\""),
+            (&["[PATH.web]\nunit = \"a\""], "0.toml:2: PATH.web.unit: unknown key; keys are in lower case"),
             (&["[[path]]"], "0.toml:1: write each path as a table"),
             (
                 &["[path.a]\ncgroup = \"/x\"\n[path.b]\ncgroup = \"x/\""],

@@ -118,6 +118,9 @@ impl Vocabulary {
                 format!("did you mean {near}? The resources are {}", Resource::VARIANTS.join(", "))
             }
             Some(near) => format!("did you mean {near}?"),
+            None if first.contains(char::is_uppercase) => {
+                format!("keys are in lower case, as in {}", first.to_lowercase().escape_debug())
+            }
             None => format!("the keys are {}", self.known.join(", ")),
         };
         Err(KeyError::new(key, format!("unknown key; {hint}")))

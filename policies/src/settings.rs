@@ -5,8 +5,8 @@ use crate::limits::{self, Action, Limits};
 use crate::network::{NetSettings, NetworkSettings};
 use crate::owners::{Class, Quota};
 use crate::units::{parse_count, parse_truth};
-use crate::{Bandwidth, CgroupPath, Ending, Invalid, KeyError, Keys, OwnerName, Reservation, invalid};
 use crate::workloads::Selector;
+use crate::{Bandwidth, CgroupPath, Ending, Invalid, KeyError, Keys, OwnerName, Reservation, invalid};
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddr};
 use strum::IntoEnumIterator;
@@ -136,7 +136,10 @@ impl Settings for PathSettings {
             return Ok(settings);
         }
         if !settings.net.listen.is_empty() {
-            return Err(KeyError::new("each", "a port belongs to one path, so net.listen cannot be for each"));
+            return Err(KeyError::new(
+                "each",
+                "a port belongs to one path, so net.listen cannot be for each",
+            ));
         }
         let missing = || KeyError::new("each", "this has no effect without unit, user, container, pod or vm");
         let selector = Some(settings.selector.ok_or_else(missing)?);
@@ -166,7 +169,11 @@ impl Settings for TemplateSettings {
     const KEYS: Vocabulary = Vocabulary { known: PATH_KEYS.split_at(8).1, unbuilt: &[] };
 
     fn read(keys: &Keys) -> Result<Self, KeyError> {
-        Ok(Self { path: PathSettings::read(keys)?, concurrency: keys.read("concurrency", parse_count)?, namespaces: keys.read_list("namespaces", |text| Ok(text.to_owned()))? })
+        Ok(Self {
+            path: PathSettings::read(keys)?,
+            concurrency: keys.read("concurrency", parse_count)?,
+            namespaces: keys.read_list("namespaces", |text| Ok(text.to_owned()))?,
+        })
     }
 }
 

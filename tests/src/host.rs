@@ -65,7 +65,12 @@ impl Host {
 impl Drop for Host {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("{}", shell("journalctl --unit pathwarden --lines 25 --output cat; pathctl status || true; pathctl list || true"));
+            eprintln!(
+                "{}",
+                shell(
+                    "journalctl --unit pathwarden --lines 25 --output cat; pathctl status || true; pathctl list || true"
+                )
+            );
         }
         shell("systemctl stop pathwarden 'test-*' 'libpod-*' nginx || true");
     }

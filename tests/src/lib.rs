@@ -2,9 +2,9 @@
 //! runs in the guest only.
 
 mod agent;
+pub mod case_study;
 mod cgroup;
 mod fifo;
-pub mod case_study;
 pub mod frames;
 mod host;
 mod lab;

@@ -7,10 +7,15 @@ const TOP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 #[test]
 fn lintian_finds_nothing_to_warn_of() {
     let folder = tempfile::tempdir().unwrap();
-    shell(&format!("lintian --fail-on error,warning $({TOP}/packaging/make-deb {})", folder.path().display()));
+    shell(&format!(
+        "lintian --fail-on error,warning $({TOP}/packaging/make-deb {})",
+        folder.path().display()
+    ));
 }
 
 #[test]
 fn the_alerts_fire_when_they_should_and_only_then() {
-    shell(&format!("cd {TOP}; $(tests/guest/fetch program promtool)/run usr/bin/promtool test rules packaging/monitoring/alerts-test.yml"));
+    shell(&format!(
+        "cd {TOP}; $(tests/guest/fetch program promtool)/run usr/bin/promtool test rules packaging/monitoring/alerts-test.yml"
+    ));
 }

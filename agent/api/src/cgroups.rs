@@ -31,7 +31,9 @@ pub fn read(cgroup: &CgroupPath, file: &str) -> Option<String> {
 /// Each number in `text` that follows the word `label`, after a space or an equals sign.
 pub fn figures<'a>(text: &'a str, label: &'a str) -> impl Iterator<Item = u64> + 'a {
     let after = move |(at, _)| {
-        let rest = text[at + label.len()..].strip_prefix([' ', '=']).filter(|_| at == 0 || text[..at].ends_with([' ', '\n']))?;
+        let rest = text[at + label.len()..]
+            .strip_prefix([' ', '='])
+            .filter(|_| at == 0 || text[..at].ends_with([' ', '\n']))?;
         rest.split([' ', '\n']).next()?.parse().ok()
     };
     text.match_indices(label).filter_map(after)

@@ -25,9 +25,12 @@ fn within(inode: u64, work: impl FnOnce() -> io::Result<()> + Send) -> io::Resul
         return Ok(());
     };
     let visit = || {
-        rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(rustix::thread::LinkNameSpaceType::Network))
-            .map_err(Into::into)
-            .and_then(|()| work())
+        rustix::thread::move_into_link_name_space(
+            namespace.as_fd(),
+            Some(rustix::thread::LinkNameSpaceType::Network),
+        )
+        .map_err(Into::into)
+        .and_then(|()| work())
     };
     std::thread::scope(|scope| {
         let visitor = std::thread::Builder::new().spawn_scoped(scope, visit)?;

@@ -163,8 +163,11 @@ pub fn detach_gate() -> io::Result<()> {
 
 /// Undoes all that any agent has done to the kernel, as far as it can.
 pub fn return_to_stock() -> io::Result<()> {
-    let detached = detach().and(detach_gate()).and(detach_accounts());
-    detached.and(knobs::give_back_unless(|_, _| false)).and(systemd::stop_counting(None)).and(systemd::catch_up())
+    let detached = detach().and(detach_gate()).and(detach_accounts()).and(systemd::stop_weighing_services());
+    detached
+        .and(knobs::give_back_unless(|_, _| false))
+        .and(systemd::stop_counting(None))
+        .and(systemd::catch_up())
 }
 
 /// The mark that `pathctl off` leaves. While it is there, no agent attaches the scheduler.

@@ -152,7 +152,10 @@ impl Loan {
         } else if knob.shows(&knob.text(cgroup), *set) {
             knob.turn(cgroup, original)?;
         }
-        systemd::unit_of(cgroup).zip(knob.property()).map(|(unit, property)| systemd::withdraw(unit, property)).transpose()?;
+        systemd::unit_of(cgroup)
+            .zip(knob.property())
+            .map(|(unit, property)| systemd::withdraw(unit, property))
+            .transpose()?;
         unless_missing(fs::remove_file(loan_file(*id, *knob)))
     }
 }
@@ -180,6 +183,7 @@ pub fn give_back(id: u64, knob: Knob) -> io::Result<()> {
 /// Gives back every knob but those on a living cgroup that are still `wanted`.
 pub fn give_back_unless(wanted: impl Fn(u64, Knob) -> bool) -> io::Result<()> {
     let all = fs::read_dir(loans()).into_iter().flatten().filter_map(|entry| Loan::read(&entry.ok()?.path()));
-    let unwanted = all.filter(|loan| !wanted(loan.id, loan.knob) || cgroups::id(&loan.cgroup) != Some(loan.id));
+    let unwanted =
+        all.filter(|loan| !wanted(loan.id, loan.knob) || cgroups::id(&loan.cgroup) != Some(loan.id));
     unwanted.map(|loan| loan.repay()).fold(Ok(()), Result::and)
 }

@@ -15,6 +15,8 @@ use std::{fs, io};
 const COUNTERS: [(&str, &str); 3] =
     [("memory", "MemoryAccounting"), ("pids", "TasksAccounting"), ("io", "IOAccounting")];
 
+const WEIGHTS_UNIT: &str = "pathwarden-weights.service";
+
 static IS_BEHIND: AtomicBool = AtomicBool::new(false);
 
 pub fn is_running() -> bool {
@@ -36,6 +38,34 @@ pub fn control(command: &[&str], operands: &[&str]) -> io::Result<()> {
     let mut systemctl = Command::new("systemctl");
     systemctl.args(command).arg("--").args(operands).env("SYSTEMD_BUS_TIMEOUT", "5");
     output_of(&mut systemctl).map(drop)
+}
+
+/// Without the cpu controller, the stock scheduler shares the CPU among sessions, and so among services.
+/// Ours would share it among threads. One unit with a weight makes systemd give all its siblings the controller.
+pub fn weigh_services() -> io::Result<()> {
+    let read = |file| fs::read_to_string(file).unwrap_or_default();
+    let has_controller = read("/sys/fs/cgroup/system.slice/cgroup.subtree_control")
+        .split_whitespace()
+        .any(|name| name == "cpu");
+    if !is_running()
+        || has_controller
+        || is_transient(WEIGHTS_UNIT)
+        || read("/proc/sys/kernel/sched_autogroup_enabled").trim() != "1"
+    {
+        return Ok(());
+    }
+    let mut command = Command::new("systemd-run");
+    command.args(["--quiet", "--collect", "--remain-after-exit", "--no-block", "--unit", WEIGHTS_UNIT]);
+    command.args(["--property=CPUWeight=100", "--property=DefaultDependencies=no"]);
+    output_of(command.args(["--description=Equal CPU weights for services", "/bin/true"])).map(drop)
+}
+
+pub fn stop_weighing_services() -> io::Result<()> {
+    if is_transient(WEIGHTS_UNIT) { control(&["stop", "--no-block"], &[WEIGHTS_UNIT]) } else { Ok(()) }
+}
+
+fn is_transient(unit: &str) -> bool {
+    Path::new("/run/systemd/transient").join(unit).exists()
 }
 
 /// A property that has been set, and its drop-in's text before and since.
@@ -62,15 +92,15 @@ impl Note {
 }
 
 fn drop_in(unit: &str, property: &str) -> PathBuf {
-    let is_transient = Path::new("/run/systemd/transient").join(unit).exists();
-    let folder = if is_transient { "transient" } else { "system.control" };
+    let folder = if is_transient(unit) { "transient" } else { "system.control" };
     format!("/run/systemd/{folder}/{unit}.d/50-{property}.conf").into()
 }
 
 /// Sets a property until [`withdraw`], or the next boot.
 pub fn set(unit: &str, property: &str, value: &str) -> io::Result<()> {
     let (file, present) = (Note::file(unit, property), || fs::read_to_string(drop_in(unit, property)).ok());
-    let before = Note::read(&file).filter(|note| note.since == present()).map_or_else(present, |note| note.before);
+    let before =
+        Note::read(&file).filter(|note| note.since == present()).map_or_else(present, |note| note.before);
     control(&["set-property", "--runtime"], &[unit, &format!("{property}={value}")])?;
     fs::create_dir_all(notes().join(property))?;
     fs::write(file, serde_json::to_vec(&Note { unit: unit.to_owned(), before, since: present() })?)
@@ -101,7 +131,10 @@ pub fn catch_up() -> io::Result<()> {
 
 /// Has systemd give `unit` a controller that only counts.
 pub fn count(unit: &str, controller: &str) -> io::Result<()> {
-    COUNTERS.iter().filter(|pair| pair.0 == controller).try_for_each(|(_, property)| set(unit, property, "yes"))
+    COUNTERS
+        .iter()
+        .filter(|pair| pair.0 == controller)
+        .try_for_each(|(_, property)| set(unit, property, "yes"))
 }
 
 /// Undoes [`count`], for one unit or for all.
@@ -109,7 +142,12 @@ pub fn stop_counting(only: Option<&str>) -> io::Result<()> {
     COUNTERS.iter().try_for_each(|(_, property)| {
         let files = match only {
             Some(unit) => vec![Note::file(unit, property)],
-            None => fs::read_dir(notes().join(property)).into_iter().flatten().flatten().map(|entry| entry.path()).collect(),
+            None => fs::read_dir(notes().join(property))
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path())
+                .collect(),
         };
         files.iter().filter_map(|file| Note::read(file)).try_for_each(|Note { unit, .. }| {
             // A unit that has gone altogether has nothing to put back.

@@ -16,7 +16,10 @@ const POD_LOGS: &str = "/var/log/pods";
 const LIBVIRT_PIDS: &str = "/run/libvirt/qemu";
 
 fn names_in(folder: &str) -> impl Iterator<Item = String> {
-    std::fs::read_dir(folder).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().into_string().ok())
+    std::fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .filter_map(|entry| entry.ok()?.file_name().into_string().ok())
 }
 
 /// What the three runtimes print, as far as it matters.
@@ -32,7 +35,10 @@ fn container(runtime: Runtime, id: &str) -> Result<Option<Workload>> {
 
     // The other two only talk to a daemon. Podman mounts its own storage, which the agent's service may not.
     let (program, options) = match runtime == Runtime::Podman && systemd::is_running() {
-        true => ("systemd-run", &["--quiet", "--pipe", "--collect", "--property=RuntimeMaxSec=60", "--slice=pathwarden.slice"][..]),
+        true => (
+            "systemd-run",
+            &["--quiet", "--pipe", "--collect", "--property=RuntimeMaxSec=60", "--slice=pathwarden.slice"][..],
+        ),
         false => ("timeout", &["--signal=KILL", "60"][..]),
     };
     let mut command = Command::new(program);
@@ -41,21 +47,28 @@ fn container(runtime: Runtime, id: &str) -> Result<Option<Workload>> {
         Runtime::Docker => command.args(["docker", "container", "inspect", "--format", FORMAT, id]),
         Runtime::Podman => command.args(["podman", "container", "inspect", "--format", FORMAT, id]),
         Runtime::Containerd => {
-            let has_task = |namespace: &String| names_in(&format!("{CONTAINERD_TASKS}/{namespace}")).any(|task| task == id);
+            let has_task = |namespace: &String| {
+                names_in(&format!("{CONTAINERD_TASKS}/{namespace}")).any(|task| task == id)
+            };
             let Some(namespace) = names_in(CONTAINERD_TASKS).find(has_task) else { return Ok(None) };
             command.args(["ctr", "--namespace", &namespace, "containers", "info", id])
         }
     };
     let Container { name, labels } = serde_json::from_slice(&output_of(&mut command)?)?;
     let labels = labels.unwrap_or_default();
-    let name = name.as_ref().or(labels.get("nerdctl/name")).map_or(id, |name| name.trim_start_matches('/')).to_owned();
+    let name = name
+        .as_ref()
+        .or(labels.get("nerdctl/name"))
+        .map_or(id, |name| name.trim_start_matches('/'))
+        .to_owned();
     let short = id.get(..12).filter(|_| id.len() == 64);
     let aliases = [id].into_iter().chain(short).map(String::from).collect();
     Ok(Some(Workload { kind: Kind::Container, name, aliases, labels }))
 }
 
 fn pod(uid: &str) -> Result<Workload> {
-    let name = names_in(POD_LOGS).find_map(|folder| Some(folder.strip_suffix(uid)?.strip_suffix('_')?.replacen('_', "/", 1)));
+    let name = names_in(POD_LOGS)
+        .find_map(|folder| Some(folder.strip_suffix(uid)?.strip_suffix('_')?.replacen('_', "/", 1)));
     Ok(Workload::named(Kind::Pod, name.with_context(|| format!("{POD_LOGS} has no folder for it"))?))
 }
 

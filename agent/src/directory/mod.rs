@@ -56,7 +56,9 @@ async fn ask(desk: Desk, cgroup: CgroupPath, id: CgroupId, clue: Clue) {
     let mut pause = FIRST_PAUSE;
     while cgroups::id(&cgroup) == Some(id) {
         let (turn, asked, clue) = (ASKING.acquire().await, cgroup.clone(), clue.clone());
-        let Ok(finding) = tokio::task::spawn_blocking(move || identify::identify(&asked, &clue)).await else { return };
+        let Ok(finding) = tokio::task::spawn_blocking(move || identify::identify(&asked, &clue)).await else {
+            return;
+        };
         let (is_answered, cgroup) = (finding.is_ok(), cgroup.clone());
         desk.tell(move |warden| warden.learn(&cgroup, id, finding.map_err(|error| format!("{error:#}"))));
         drop(turn);
@@ -87,7 +89,10 @@ impl Directory {
 
     fn survey(&mut self, top: &CgroupPath, is_new: bool) {
         let known = self.places.get_key_value(top).into_iter().chain(self.places.range(top.descendants()));
-        let gone: Vec<_> = known.filter(|(cgroup, place)| cgroups::id(cgroup) != Some(place.id)).map(|pair| pair.0.clone()).collect();
+        let gone: Vec<_> = known
+            .filter(|(cgroup, place)| cgroups::id(cgroup) != Some(place.id))
+            .map(|pair| pair.0.clone())
+            .collect();
         gone.iter().for_each(|cgroup| self.forget(cgroup));
         cgroups::walk_workloads(top, &mut |cgroup| {
             let Some(id) = cgroups::id(cgroup).filter(|_| !self.places.contains_key(cgroup)) else { return };
@@ -106,7 +111,8 @@ impl Directory {
             self.watcher.unwatch(cgroup);
         }
         for name in workloads.iter().flat_map(Workload::names) {
-            if self.by_name.get_mut(name).is_some_and(|cgroups| cgroups.remove(cgroup) && cgroups.is_empty()) {
+            if self.by_name.get_mut(name).is_some_and(|cgroups| cgroups.remove(cgroup) && cgroups.is_empty())
+            {
                 self.by_name.remove(name);
             }
         }
@@ -124,7 +130,8 @@ impl Directory {
 
     fn inquire(&mut self, cgroup: &CgroupPath) {
         let Some(Place { id, unasked, .. }) = self.places.get_mut(cgroup) else { return };
-        let (id, clues) = (*id, unasked.extract_if(.., |clue| self.wanted.contains(&clue.kind())).collect::<Vec<_>>());
+        let (id, clues) =
+            (*id, unasked.extract_if(.., |clue| self.wanted.contains(&clue.kind())).collect::<Vec<_>>());
         for clue in clues {
             match (clue, self.saved.get(&id)) {
                 (Clue::Unit(name), _) => self.enter(cgroup, Workload::named(Kind::Unit, name)),
@@ -138,8 +145,13 @@ impl Directory {
     }
 
     fn enter(&mut self, cgroup: &CgroupPath, workload: Workload) {
-        let Some(place) = self.places.get_mut(cgroup).filter(|place| !place.workloads.contains(&workload)) else { return };
-        workload.names().for_each(|name| _ = self.by_name.entry(name.clone()).or_default().insert(cgroup.clone()));
+        let Some(place) = self.places.get_mut(cgroup).filter(|place| !place.workloads.contains(&workload))
+        else {
+            return;
+        };
+        workload
+            .names()
+            .for_each(|name| _ = self.by_name.entry(name.clone()).or_default().insert(cgroup.clone()));
         place.workloads.push(workload);
     }
 
@@ -172,12 +184,20 @@ impl Directory {
     /// The oldest first.
     pub fn matches(&self, selector: &Selector) -> Vec<(&CgroupPath, &Workload)> {
         let candidates: Vec<_> = match selector.literal() {
-            Some(name) => self.by_name.get(name).into_iter().flatten().filter_map(|cgroup| self.places.get_key_value(cgroup)).collect(),
+            Some(name) => self
+                .by_name
+                .get(name)
+                .into_iter()
+                .flatten()
+                .filter_map(|cgroup| self.places.get_key_value(cgroup))
+                .collect(),
             None => self.places.iter().collect(),
         };
         let mut found: Vec<_> = candidates
             .into_iter()
-            .filter_map(|(cgroup, place)| Some((place.id, cgroup, place.workloads.iter().find(|workload| selector.matches(workload))?)))
+            .filter_map(|(cgroup, place)| {
+                Some((place.id, cgroup, place.workloads.iter().find(|workload| selector.matches(workload))?))
+            })
             .collect();
         found.sort_by_key(|found| found.0);
         found.into_iter().map(|(_, cgroup, workload)| (cgroup, workload)).collect()
@@ -192,7 +212,9 @@ impl Directory {
     }
 
     pub fn problems(&self) -> impl Iterator<Item = String> {
-        self.failures.iter().map(|(cgroup, failure)| format!("cannot learn the name of the workload in {cgroup}: {failure}"))
+        self.failures
+            .iter()
+            .map(|(cgroup, failure)| format!("cannot learn the name of the workload in {cgroup}: {failure}"))
     }
 }
 

@@ -155,7 +155,11 @@ impl Ledger {
         let account = Arc::make_mut(self.books.paths.entry(path.clone()).or_default());
         let before = account.landmarks();
         let (outcome, more) = (work(account), std::mem::take(&mut account.unposted));
-        let delay = if account.landmarks() == before && !account.conduct.has_breaches() { LAZY_SAVE_DELAY } else { SAVE_DELAY };
+        let delay = if account.landmarks() == before && !account.conduct.has_breaches() {
+            LAZY_SAVE_DELAY
+        } else {
+            SAVE_DELAY
+        };
         if !more.totals.is_empty() || !more.shortfall.is_empty() {
             self.books.post(payer, &more);
         }

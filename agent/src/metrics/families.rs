@@ -37,7 +37,11 @@ fn labels(path: &PathName, owner: &OwnerName) -> Labels {
     vec![("path", path.to_string()), ("owner", owner.to_string())]
 }
 
-fn with<'a>(labels: &'a Labels, name: &'static str, value: impl Into<&'static str>) -> impl EncodeLabelSet + 'a {
+fn with<'a>(
+    labels: &'a Labels,
+    name: &'static str,
+    value: impl Into<&'static str>,
+) -> impl EncodeLabelSet + 'a {
     (&labels[..], [(name, value.into())])
 }
 
@@ -58,14 +62,32 @@ impl Snapshot {
 
     fn counted(&self) -> Vec<Counted<'_>> {
         let paths = self.paths.iter().map(|path| {
-            (labels(&path.name, &path.owner), &path.usage, &path.shortfall_seconds, &path.actions, &path.wakes)
+            (
+                labels(&path.name, &path.owner),
+                &path.usage,
+                &path.shortfall_seconds,
+                &path.actions,
+                &path.wakes,
+            )
         });
         let templates = self.owners.templates.iter().map(|each| {
-            (labels(&each.name, &each.owner), &each.usage, &each.shortfall_seconds, &each.actions, &each.wakes)
+            (
+                labels(&each.name, &each.owner),
+                &each.usage,
+                &each.shortfall_seconds,
+                &each.actions,
+                &each.wakes,
+            )
         });
         paths
             .chain(templates)
-            .map(|(labels, usage, shortfall, actions, wakes)| Counted { labels, usage, shortfall, actions, wakes })
+            .map(|(labels, usage, shortfall, actions, wakes)| Counted {
+                labels,
+                usage,
+                shortfall,
+                actions,
+                wakes,
+            })
             .collect()
     }
 }
@@ -184,10 +206,21 @@ impl Page<'_> {
             "Guaranteed time that was not supplied.",
             shortfall,
         )?;
-        let mut family = self.0.encode_descriptor("cpu_wake_latency_seconds", "Waits from waking to running.", None, MetricType::Histogram)?;
+        let mut family = self.0.encode_descriptor(
+            "cpu_wake_latency_seconds",
+            "Waits from waking to running.",
+            None,
+            MetricType::Histogram,
+        )?;
         for (labels, wakes) in counted.iter().filter_map(|row| Some((&row.labels, row.wakes.as_ref()?))) {
-            let buckets: Vec<_> = Wakes::bounds().map(|bound| bound.min(f64::MAX)).zip(wakes.counts.iter().copied()).collect();
-            family.encode_family(labels)?.encode_histogram::<NoLabelSet>(wakes.total_seconds, wakes.counts.iter().sum(), &buckets, None)?;
+            let buckets: Vec<_> =
+                Wakes::bounds().map(|bound| bound.min(f64::MAX)).zip(wakes.counts.iter().copied()).collect();
+            family.encode_family(labels)?.encode_histogram::<NoLabelSet>(
+                wakes.total_seconds,
+                wakes.counts.iter().sum(),
+                &buckets,
+                None,
+            )?;
         }
         let actions = counted.iter().flat_map(|row| {
             row.actions.iter().map(|ActionCount { rule, action, dry_run, count }| {
@@ -205,14 +238,14 @@ impl Page<'_> {
     fn paths(&mut self, paths: &[PathView]) -> fmt::Result {
         let all: Vec<_> = paths.iter().map(|path| labels(&path.name, &path.owner)).collect();
         let labelled = || all.iter().zip(paths);
-        let reserved = || labelled().filter_map(|(labels, path)| Some((&labels[..], path.reservation.as_ref()?)));
+        let reserved =
+            || labelled().filter_map(|(labels, path)| Some((&labels[..], path.reservation.as_ref()?)));
         let cpus = reserved().map(|(labels, reservation)| (labels, reservation.cpus));
         self.family(Gauge, "cpu_reserved_cpus", "The reservation's budget over its period.", cpus)?;
         let periods = reserved().map(|(labels, reservation)| (labels, reservation.period_seconds));
         self.family(Gauge, "cpu_period_seconds", "The reservation's period.", periods)?;
         let states = labelled().flat_map(|(labels, path)| {
-            PathState::iter()
-                .map(move |state| (with(labels, "state", state), f64::from(path.state == state)))
+            PathState::iter().map(move |state| (with(labels, "state", state), f64::from(path.state == state)))
         });
         self.family(Gauge, "path_state", "One for the state that the path is in.", states)
     }
@@ -263,11 +296,17 @@ impl Page<'_> {
             &named.iter().map(|(labels, owner)| (labels, &owner.usage)).collect::<Vec<_>>(),
         )?;
         let quotas = named.iter().flat_map(|(labels, owner)| {
-            owner.quota.iter().map(|(resource, &most)| ((&labels[..], [("resource", resource.to_string())]), most))
+            owner
+                .quota
+                .iter()
+                .map(|(resource, &most)| ((&labels[..], [("resource", resource.to_string())]), most))
         });
         self.family(Gauge, "owner_quota", "An owner's quota, in CPUs, bytes or ones.", quotas)?;
         let held = named.iter().flat_map(|(labels, owner)| {
-            owner.held.iter().map(|(resource, &held)| ((&labels[..], [("resource", resource.to_string())]), held))
+            owner
+                .held
+                .iter()
+                .map(|(resource, &held)| ((&labels[..], [("resource", resource.to_string())]), held))
         });
         self.family(Gauge, "owner_held", "What its paths claim against that quota.", held)?;
 

@@ -73,7 +73,8 @@ impl Namespaces {
         };
         self.include("self");
         for namespace in self.network.values() {
-            let swept = enter(namespace, LinkNameSpaceType::Network).and_then(|()| accounts.sweep_sockets(victim.id));
+            let swept =
+                enter(namespace, LinkNameSpaceType::Network).and_then(|()| accounts.sweep_sockets(victim.id));
             let swept = outcome.note("sweep its sockets", swept).unwrap_or_default();
             outcome.count(Reclaimed::OrphanedSockets, swept.destroyed as f64);
             if swept.still_held > 0 && !victim.has_successor() {
@@ -86,10 +87,9 @@ impl Namespaces {
         }
         for &object in &objects {
             // Whatever this fails to remove is counted below.
-            let _ = self
-                .ipc
-                .get(&object.namespace_inode)
-                .map(|namespace| enter(namespace, LinkNameSpaceType::InterProcessCommunication).and_then(|()| remove(object)));
+            let _ = self.ipc.get(&object.namespace_inode).map(|namespace| {
+                enter(namespace, LinkNameSpaceType::InterProcessCommunication).and_then(|()| remove(object))
+            });
         }
         let remaining = ipc_objects(victim);
         let left = objects.iter().filter(|object| remaining.binary_search(object).is_ok()).count();

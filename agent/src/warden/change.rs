@@ -211,7 +211,9 @@ impl Warden {
             return Ok(());
         }
         let is_asked = |name: &PathName| !plan.implied.contains(name);
-        if let Some((name, _)) = asking.iter().find(|(name, path)| is_asked(name) && path.reservation().is_some()) {
+        if let Some((name, _)) =
+            asking.iter().find(|(name, path)| is_asked(name) && path.reservation().is_some())
+        {
             self.attachment
                 .check()
                 .map_err(|error| Failure::refused(format!("cannot reserve CPU for \"{name}\": {error}")))?;
@@ -219,7 +221,10 @@ impl Warden {
         staged.iter().filter(|(name, _)| is_asked(name)).try_for_each(|(name, path)| {
             self.check_limits(name, path).map_err(|error| path.definition.refusal(format!("{error:#}")))
         })?;
-        plan.refused.iter().find(|(name, _)| is_asked(name)).map_or(Ok(()), |(name, refusal)| Err(asking[name].definition.refusal(refusal)))
+        plan.refused
+            .iter()
+            .find(|(name, _)| is_asked(name))
+            .map_or(Ok(()), |(name, refusal)| Err(asking[name].definition.refusal(refusal)))
     }
 
     /// Whether this host can enforce the limits that `path` is given.

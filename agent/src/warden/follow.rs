@@ -22,7 +22,8 @@ impl Warden {
         if systemd::is_behind() {
             self.reload_systemd_at.get_or_insert_with(|| now() + RELOAD_DELAY);
         }
-        let patience = self.next_alarm().into_iter().chain(until).min().map(|alarm| alarm.saturating_sub(now()));
+        let patience =
+            self.next_alarm().into_iter().chain(until).min().map(|alarm| alarm.saturating_sub(now()));
         for input in self.inputs.wait(patience) {
             match input {
                 Input::Bell => self.follow_bell(),
@@ -71,7 +72,9 @@ impl Warden {
             self.deploy(Plan::default());
         }
         if self.reload_systemd_at.take_if(|at| *at <= now()).is_some() {
-            tokio::task::spawn_blocking(|| systemd::catch_up().unwrap_or_else(|error| tracing::warn!("{error}")));
+            tokio::task::spawn_blocking(|| {
+                systemd::catch_up().unwrap_or_else(|error| tracing::warn!("{error}"))
+            });
         }
         if is_due(self.ledger.save_at()) {
             self.ledger.start_saving();

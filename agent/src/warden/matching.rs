@@ -52,8 +52,11 @@ impl<'a> Matcher<'a> {
         asked: &'a Edits,
         is_strict: bool,
     ) -> (Edits, Matches) {
-        let named = asked.iter().filter_map(|(name, new)| Some((new.as_ref()?.settings.cgroup.clone()?, name.clone())));
-        let (taken, holdings, edits, found) = (named.collect(), warden.holdings.clone(), Edits::new(), Matches::default());
+        let named = asked
+            .iter()
+            .filter_map(|(name, new)| Some((new.as_ref()?.settings.cgroup.clone()?, name.clone())));
+        let (taken, holdings, edits, found) =
+            (named.collect(), warden.holdings.clone(), Edits::new(), Matches::default());
         let mut matcher = Self { warden, directory, terms, asked, is_strict, taken, holdings, edits, found };
 
         let names: BTreeSet<_> = warden.matches.places.keys().chain(asked.keys()).collect();
@@ -61,12 +64,18 @@ impl<'a> Matcher<'a> {
             let definition = matcher.definition(name)?;
             Some((name, definition, definition.settings.selector.as_ref()?))
         });
-        let (mut each, mut single): (Vec<_>, Vec<_>) = selecting.partition(|(_, definition, _)| definition.settings.each);
-        [&mut single, &mut each].into_iter().for_each(|all| all.sort_by_key(|(_, definition, selector)| (selector.literal().is_none(), definition.born)));
+        let (mut each, mut single): (Vec<_>, Vec<_>) =
+            selecting.partition(|(_, definition, _)| definition.settings.each);
+        [&mut single, &mut each].into_iter().for_each(|all| {
+            all.sort_by_key(|(_, definition, selector)| (selector.literal().is_none(), definition.born))
+        });
 
-        single.into_iter().for_each(|(name, definition, selector)| matcher.match_one(name, definition, selector));
+        single
+            .into_iter()
+            .for_each(|(name, definition, selector)| matcher.match_one(name, definition, selector));
         warden.cluster.iter().for_each(|cluster| matcher.match_pods(cluster));
-        each.into_iter().for_each(|(name, definition, selector)| matcher.match_each(name, definition, selector));
+        each.into_iter()
+            .for_each(|(name, definition, selector)| matcher.match_each(name, definition, selector));
         let ended = warden.matches.sources.keys().filter(|name| !matcher.found.sources.contains_key(name));
         matcher.edits.extend(ended.filter(|name| !asked.contains_key(name)).map(|name| (name.clone(), None)));
         (matcher.edits, matcher.found)
@@ -75,11 +84,16 @@ impl<'a> Matcher<'a> {
     /// What a file or a command will have defined by this name.
     fn definition(&self, name: &PathName) -> Option<&'a Definition> {
         let standing = || self.warden.paths.get(name).map(|path| &path.definition);
-        self.asked.get(name).map_or_else(standing, Option::as_ref).filter(|found| found.origin != Origin::Match)
+        self.asked
+            .get(name)
+            .map_or_else(standing, Option::as_ref)
+            .filter(|found| found.origin != Origin::Match)
     }
 
     fn holder(&self, cgroup: &CgroupPath) -> Option<&PathName> {
-        let stays = |name: &&PathName| !self.asked.contains_key(name) && !self.warden.matches.places.contains_key(name);
+        let stays = |name: &&PathName| {
+            !self.asked.contains_key(name) && !self.warden.matches.places.contains_key(name)
+        };
         self.taken.get(cgroup).or(self.warden.by_cgroup.get(cgroup).filter(stays))
     }
 
@@ -121,10 +135,15 @@ impl<'a> Matcher<'a> {
         let all = self.directory.matches(selector);
         let (is_unmatched, made) = (all.is_empty(), self.found.sources.len());
         let keys = definition.keys.clone().without("each");
-        let Ok(model) = Definition::for_match(keys, definition.born, definition.location.clone()) else { return };
+        let Ok(model) = Definition::for_match(keys, definition.born, definition.location.clone()) else {
+            return;
+        };
         for (cgroup, workload) in all {
             if let Err(cause) = self.derive(source, source.for_workload(&workload.name), &model, cgroup) {
-                self.found.problems.push(format!("{} {:?} has no path from \"{source}\": {cause}", workload.kind, workload.name));
+                self.found.problems.push(format!(
+                    "{} {:?} has no path from \"{source}\": {cause}",
+                    workload.kind, workload.name
+                ));
             }
         }
         if self.found.sources.len() == made {
@@ -134,19 +153,29 @@ impl<'a> Matcher<'a> {
     }
 
     fn match_pods(&mut self, cluster: &Cluster) {
-        let mut pods: Vec<_> = self.directory.pods().filter_map(|(cgroup, uid)| Some((cgroup, cluster.claims.get(&uid)?))).collect();
+        let mut pods: Vec<_> = self
+            .directory
+            .pods()
+            .filter_map(|(cgroup, uid)| Some((cgroup, cluster.claims.get(&uid)?)))
+            .collect();
         // At a template's concurrency, those that have a path keep it.
         pods.sort_by_key(|(cgroup, _)| !self.warden.by_cgroup.contains_key(cgroup));
         for (cgroup, claim) in pods {
             if let Err(cause) = self.match_pod(cgroup, claim) {
-                self.found.problems.push(format!("pod {}/{} has no path: {cause}", claim.namespace, claim.name));
+                self.found
+                    .problems
+                    .push(format!("pod {}/{} has no path: {cause}", claim.namespace, claim.name));
             }
         }
     }
 
     fn match_pod(&mut self, cgroup: &CgroupPath, claim: &Claim) -> Result<(), Invalid> {
         let (source, pod) = (claim.template.parse()?, format!("{}/{}", claim.namespace, claim.name));
-        let template = self.terms.templates.get(&source).ok_or_else(|| Invalid(format!("there is no template \"{source}\"")))?;
+        let template = self
+            .terms
+            .templates
+            .get(&source)
+            .ok_or_else(|| Invalid(format!("there is no template \"{source}\"")))?;
         claim.check(&source, &template.settings)?;
         let running = self.found.sources.values().filter(|other| **other == source).count() as u64;
         if template.settings.concurrency.is_some_and(|most| running >= most) {
@@ -154,18 +183,29 @@ impl<'a> Matcher<'a> {
         }
         // When CPUs are short, a pod is the youngest in its class.
         let keys = TemplateSettings::path_keys(template.keys.clone()).with("pod", &pod);
-        let model = Definition::for_match(keys, u64::MAX, Some(template.location.clone())).map_err(|error| error.reason)?;
+        let model = Definition::for_match(keys, u64::MAX, Some(template.location.clone()))
+            .map_err(|error| error.reason)?;
         self.derive(&source, source.for_workload(&pod), &model, cgroup)
     }
 
-    fn derive(&mut self, source: &PathName, name: PathName, model: &Definition, cgroup: &CgroupPath) -> Result<(), Invalid> {
+    fn derive(
+        &mut self,
+        source: &PathName,
+        name: PathName,
+        model: &Definition,
+        cgroup: &CgroupPath,
+    ) -> Result<(), Invalid> {
         if self.holder(cgroup).is_some() {
             return Ok(());
         }
-        if self.definition(&name).is_some() || self.found.places.contains_key(&name) || self.terms.templates.contains_key(&name) {
+        if self.definition(&name).is_some()
+            || self.found.places.contains_key(&name)
+            || self.terms.templates.contains_key(&name)
+        {
             return Err(Invalid(format!("the name \"{name}\" is taken")));
         }
-        if !self.is_as_wanted(&name, model) && !(self.is_strict && self.asked.contains_key(source)) {
+        let is_checked_with_its_source = self.is_strict && self.asked.contains_key(source);
+        if !is_checked_with_its_source && !self.is_as_wanted(&name, model) {
             self.find_room(&name, model)?;
         }
         self.found.sources.insert(name.clone(), source.clone());
@@ -174,7 +214,11 @@ impl<'a> Matcher<'a> {
     }
 
     /// A workload that appears by itself must not take its owner past a quota, or overbook a link.
-    fn find_room(&mut self, name: &PathName, Definition { settings, .. }: &Definition) -> Result<(), Invalid> {
+    fn find_room(
+        &mut self,
+        name: &PathName,
+        Definition { settings, .. }: &Definition,
+    ) -> Result<(), Invalid> {
         let Terms { tenancy, network, .. } = self.terms;
         let mut holdings = self.holdings.clone();
         self.warden.paths.get(name).into_iter().for_each(|old| holdings.remove(old.settings()));
@@ -182,9 +226,14 @@ impl<'a> Matcher<'a> {
         tenancy.check_path(name, settings)?;
         tenancy.check_quotas(&holdings, (tenancy, &self.holdings))?;
         if settings.is_gated() {
-            let staying = self.warden.paths.iter().filter(|(other, _)| *other != name && !self.edits.contains_key(other));
+            let staying = self
+                .warden
+                .paths
+                .iter()
+                .filter(|(other, _)| *other != name && !self.edits.contains_key(other));
             let coming = self.edits.iter().filter_map(|(other, new)| Some((other, &new.as_ref()?.settings)));
-            let all = staying.map(|(other, path)| (other, path.settings())).chain(coming).chain([(name, settings)]);
+            let all =
+                staying.map(|(other, path)| (other, path.settings())).chain(coming).chain([(name, settings)]);
             network.check(all, interfaces::slowest(network)).map_err(|(_, fault)| fault)?;
         }
         self.holdings = holdings;

@@ -3,13 +3,13 @@
 use super::requests::not_found;
 use super::{Path, Tenure, Warden};
 use crate::attachment::OFF;
-use anyhow::Context;
-use pathwarden_bpf::Accounts;
 use crate::ledger::{Account, Figures};
 use crate::reading::{Depth, Reading, Subject};
 use crate::survey::Survey;
 use crate::{cgroups, now};
+use anyhow::Context;
 use pathwarden_api::{Cause, Failure, PathState, knobs, systemd};
+use pathwarden_bpf::Accounts;
 use pathwarden_policies::limits::Resource;
 use pathwarden_policies::{CgroupPath, OwnerName, PathName};
 use std::collections::BTreeSet;

@@ -30,8 +30,8 @@ pub use requests::Answer;
 
 use crate::accounting::Accounting;
 use crate::attachment::Attachment;
-use crate::definition::Definition;
 use crate::cluster::Cluster;
+use crate::definition::Definition;
 use crate::desk::Desk;
 use crate::directory::Directory;
 use crate::home::Home;

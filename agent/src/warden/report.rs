@@ -2,15 +2,15 @@
 
 use super::requests::dormant_override;
 use super::{Path, Warden};
-use crate::{cgroups, now};
 use crate::ledger::{Figures, NESTING_LEVELS};
+use crate::{cgroups, now};
 use pathwarden_api::{
     CpuView, Event, PathState, PathView, ReservationView, ServerView, Status, ThrottlingView, WorstWake,
 };
 use pathwarden_bpf::plumbing;
-use pathwarden_policies::{CgroupPath, PathName};
 use pathwarden_policies::admission::Server;
 use pathwarden_policies::limits::Resource;
+use pathwarden_policies::{CgroupPath, PathName};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -77,7 +77,11 @@ impl Warden {
     pub fn view(&self, name: &PathName) -> Option<PathView> {
         let path = self.paths.get(name)?;
         let (state, reason) = self.standing(name, path);
-        Some(self.describe(name, path, (state, reason.or_else(|| self.lapse(path)).or_else(|| self.matches.notes.get(name).cloned()))))
+        Some(self.describe(
+            name,
+            path,
+            (state, reason.or_else(|| self.lapse(path)).or_else(|| self.matches.notes.get(name).cloned())),
+        ))
     }
 
     /// How `path` would stand if the change being planned were made.
@@ -174,7 +178,8 @@ impl Warden {
             .iter()
             .chain(self.metrics.as_ref().err())
             .chain(&self.accounting.failure)
-            .chain(self.troubles.values()).chain(&self.matches.problems);
+            .chain(self.troubles.values())
+            .chain(&self.matches.problems);
         noted
             .cloned()
             .chain(self.store.problems())
@@ -182,7 +187,9 @@ impl Warden {
             .chain(owners)
             .chain(missing)
             .chain(excess)
-            .chain(self.network_problems()).chain(self.directory.iter().flat_map(|directory| directory.problems())).chain(self.cluster.iter().flat_map(|cluster| cluster.problems()))
+            .chain(self.network_problems())
+            .chain(self.directory.iter().flat_map(|directory| directory.problems()))
+            .chain(self.cluster.iter().flat_map(|cluster| cluster.problems()))
             .collect()
     }
 
@@ -222,7 +229,9 @@ impl Warden {
             unbound: self
                 .paths
                 .iter()
-                .filter(|(name, path)| path.id.is_none() && self.standing(name, path).0 != PathState::Matching)
+                .filter(|(name, path)| {
+                    path.id.is_none() && self.standing(name, path).0 != PathState::Matching
+                })
                 .map(|(name, _)| name.clone())
                 .collect(),
             unadmitted: self.unadmitted.keys().cloned().collect(),

@@ -118,7 +118,9 @@ impl Warden {
     fn check_redefinition(&self, caller: &Caller, name: &PathName) -> Result<(), Failure> {
         self.check_path(caller, name)?;
         if let Some(source) = self.matches.sources.get(name) {
-            return Err(Failure::refused(format!("path \"{name}\" is made from \"{source}\"; change that, or give the workload a path of its own")));
+            return Err(Failure::refused(format!(
+                "path \"{name}\" is made from \"{source}\"; change that, or give the workload a path of its own"
+            )));
         }
         match self.is_job(name) || self.paths.get(name).is_some_and(|path| path.settings().protect) {
             true => require_root(caller, "change or release a job or a protected path"),
@@ -161,8 +163,14 @@ impl Warden {
         caller: &Caller,
     ) -> Result<Answer, Failure> {
         let path = self.paths.get(&name).ok_or_else(|| not_found(&name))?;
-        let made = self.matches.sources.iter().filter(|(_, source)| path.settings().each && **source == name).map(|pair| pair.0);
-        let names: Vec<_> = made.chain([&name]).filter(|name| self.tenures.contains_key(name)).cloned().collect();
+        let made = self
+            .matches
+            .sources
+            .iter()
+            .filter(|(_, source)| path.settings().each && **source == name)
+            .map(|pair| pair.0);
+        let names: Vec<_> =
+            made.chain([&name]).filter(|name| self.tenures.contains_key(name)).cloned().collect();
         if names.is_empty() {
             return Err(Failure::refused(format!(
                 "path \"{name}\" has no cgroup at present, and so no processes"

@@ -19,8 +19,14 @@ use tokio::sync::oneshot;
 
 impl Warden {
     /// Adds what follows from `edits` for the paths with selectors. `None` if nothing can.
-    pub(super) fn match_up(&mut self, edits: &mut Edits, terms: &Rc<Terms>, mode: Mode) -> Result<Option<Matches>> {
-        let kinds: Vec<_> = edits.values().filter_map(|new| Some(new.as_ref()?.settings.selector.as_ref()?.kind)).collect();
+    pub(super) fn match_up(
+        &mut self,
+        edits: &mut Edits,
+        terms: &Rc<Terms>,
+        mode: Mode,
+    ) -> Result<Option<Matches>> {
+        let kinds: Vec<_> =
+            edits.values().filter_map(|new| Some(new.as_ref()?.settings.selector.as_ref()?.kind)).collect();
         let is_own = |(name, new): (&PathName, &Option<_>)| {
             let old = self.paths.get(name).map(|path| &path.definition);
             old.into_iter().chain(new).all(|definition| definition.settings.is_own())
@@ -69,13 +75,14 @@ impl Warden {
     }
 
     pub(super) fn match_again(&mut self) {
-        let (changed, in_force) = match self.change(Edits::new(), self.terms.clone(), Mode::Lenient, |_| Ok(())) {
-            Ok(outcome) => outcome,
-            Err(failure) => {
-                self.matches.problems = vec![format!("selectors are not followed: {failure}")];
-                Default::default()
-            }
-        };
+        let (changed, in_force) =
+            match self.change(Edits::new(), self.terms.clone(), Mode::Lenient, |_| Ok(())) {
+                Ok(outcome) => outcome,
+                Err(failure) => {
+                    self.matches.problems = vec![format!("selectors are not followed: {failure}")];
+                    Default::default()
+                }
+            };
         for path in &changed.paths {
             tracing::info!(path = %path.name, cgroup = path.cgroup.as_ref().map(CgroupPath::as_str), state = %path.state, "matched");
         }
@@ -87,15 +94,27 @@ impl Warden {
 
     /// The reply to a change. It waits while the names that its selectors need are being asked for.
     pub(super) fn once_matched(&mut self, (mut changed, in_force): (Changed, Duration)) -> Answer {
-        let selectors: Vec<_> = changed.paths.iter().map(|path| &path.name).filter(|name| self.matches.places.contains_key(name)).collect();
+        let selectors: Vec<_> = changed
+            .paths
+            .iter()
+            .map(|path| &path.name)
+            .filter(|name| self.matches.places.contains_key(name))
+            .collect();
         if !selectors.is_empty() && self.directory.as_ref().is_some_and(Directory::is_asking) {
             let (reply, answer) = oneshot::channel();
             self.waiting.push((changed, reply));
             return Answer::Later(answer);
         }
         if !selectors.is_empty() {
-            let mut names: std::collections::BTreeSet<_> = changed.paths.iter().map(|path| &path.name).collect();
-            let made: Vec<_> = self.matches.sources.iter().filter(|(_, source)| names.contains(source)).map(|pair| pair.0).collect();
+            let mut names: std::collections::BTreeSet<_> =
+                changed.paths.iter().map(|path| &path.name).collect();
+            let made: Vec<_> = self
+                .matches
+                .sources
+                .iter()
+                .filter(|(_, source)| names.contains(source))
+                .map(|pair| pair.0)
+                .collect();
             names.extend(made);
             changed.paths = names.into_iter().filter_map(|name| self.view(name)).collect();
         }
@@ -106,9 +125,16 @@ impl Warden {
         let Some(cluster) = &mut self.cluster else { return };
         let is_pod = |(_, source): &(_, &PathName)| self.terms.templates.contains_key(source);
         let bookings = self.matches.sources.iter().filter(is_pod).filter_map(|(name, _)| self.book.get(name));
-        let reservable = if self.attachment.check().is_ok() { self.book.reservable() } else { Bandwidth::ZERO };
-        let free: Vec<_> = cgroups::online_cpus().iter().map(|&cpu| reservable - self.book.booked_on(cpu)).collect();
+        let reservable =
+            if self.attachment.check().is_ok() { self.book.reservable() } else { Bandwidth::ZERO };
+        let free: Vec<_> =
+            cgroups::online_cpus().iter().map(|&cpu| reservable - self.book.booked_on(cpu)).collect();
         let templates = self.terms.templates.values().map(|template| &template.settings);
-        cluster.offer(pods::capacity(&free, reservable, bookings.map(|booking| booking.reservation.bandwidth()), templates));
+        cluster.offer(pods::capacity(
+            &free,
+            reservable,
+            bookings.map(|booking| booking.reservation.bandwidth()),
+            templates,
+        ));
     }
 }

@@ -29,7 +29,8 @@ SUBPROG int count_wake(task_t *task __arg_arena)
 		bucket++;
 	__sync_fetch_and_add(&wakes->counts[bucket], 1);
 	__sync_fetch_and_add(&wakes->total_ns, waited_ns);
-	if (waited_ns > PROMPT_NS && (waited_ns > wakes->worst_ns || ended_ns > wakes->worst_at_ns + WORST_KEPT_NS)) {
+	if (waited_ns > PROMPT_NS &&
+	    (waited_ns > wakes->worst_ns || ended_ns > wakes->worst_at_ns + WORST_KEPT_NS)) {
 		wakes->worst_ns = waited_ns;
 		wakes->worst_at_ns = ended_ns;
 		bpf_get_current_comm(wakes->behind, sizeof(wakes->behind));
@@ -37,7 +38,8 @@ SUBPROG int count_wake(task_t *task __arg_arena)
 	return 0;
 }
 
-/* @task has woken and is about to run. Counting a prompt start would delay it, so that waits until it stops. */
+/* @task has woken and is about to run. Counting a prompt start would delay it, so that waits until it stops.
+ */
 static inline void observe_wake(task_t *task)
 {
 	task->uncounted_wait_ns = bpf_ktime_get_ns() - task->woke_at_ns;
@@ -51,7 +53,9 @@ SUBPROG int observe_turn(cpu_t *cpu __arg_arena)
 {
 	grant_t *turn = &cpu->current;
 	path_t *path = turn->task->path;
-	struct pw_moment moment = { .kind = PW_TURN, .cpu = cpu->id, .pid = turn->task->pid, .tier = turn->tier };
+	struct pw_moment moment = {
+		.kind = PW_TURN, .cpu = cpu->id, .pid = turn->task->pid, .tier = turn->tier
+	};
 	server_t *server = NULL;
 
 	if (!path)

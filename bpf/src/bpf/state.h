@@ -145,11 +145,11 @@ struct pw_task {
 	u64 settled_ns;	 /* the part of sum_exec_runtime that has been charged */
 	u64 unqueued_ns; /* run since it last stood in its path's queue */
 	u64 waits_since_ns;
-	u64 hurried_ns; /* run in a hurry since its last proper turn */
-	u64 woke_at_ns; /* until it runs, if it has an account */
+	u64 hurried_ns;	       /* run in a hurry since its last proper turn */
+	u64 woke_at_ns;	       /* until it runs, if it has an account */
 	u64 uncounted_wait_ns; /* from then until it ran */
-	u64 account; /* the cgroup id of its path */
-	u64 meter;	/* the same, if that has a CPU limit */
+	u64 account;	       /* the cgroup id of its path */
+	u64 meter;	       /* the same, if that has a CPU limit */
 	u64 address;
 	s32 pid;
 	u32 state;

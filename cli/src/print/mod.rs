@@ -25,8 +25,11 @@ use std::time::Duration;
 /// Text from elsewhere, with nothing left in it that a terminal would obey.
 pub fn plain(text: &str) -> String {
     // Those that reorder what follows them, and the two that XML lacks, are not control characters to Unicode.
-    let misleads = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}');
-    text.chars().map(|c| if c.is_control() || misleads(c) { c.escape_debug().to_string() } else { c.to_string() }).collect()
+    let misleads =
+        |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}');
+    text.chars()
+        .map(|c| if c.is_control() || misleads(c) { c.escape_debug().to_string() } else { c.to_string() })
+        .collect()
 }
 
 pub fn count(number: usize, noun: &str) -> String {
@@ -88,7 +91,13 @@ pub fn rough_time(seconds: f64) -> String {
         ..1.0 => (seconds * 1e3, "ms"),
         _ => (seconds, "s"),
     };
-    let scale = if amount < 10.0 { 100.0 } else if amount < 100.0 { 10.0 } else { 1.0 };
+    let scale = if amount < 10.0 {
+        100.0
+    } else if amount < 100.0 {
+        10.0
+    } else {
+        1.0
+    };
     format!("{}{unit}", (amount * scale).round() / scale)
 }
 

@@ -13,7 +13,11 @@ fn holder(Holder { name, program, share }: &Holder) -> String {
 
 impl Facts {
     pub(super) fn add_wakes(&mut self, path: &PathView) {
-        let Some((wakes, p99)) = path.wakes.as_ref().and_then(|wakes| Some((wakes, Wakes::p99(&wakes.counts)?))) else { return };
+        let Some((wakes, p99)) =
+            path.wakes.as_ref().and_then(|wakes| Some((wakes, Wakes::p99(&wakes.counts)?)))
+        else {
+            return;
+        };
         let count = wakes.counts.iter().sum::<u64>();
         let mean = rough_time(wakes.total_seconds / count as f64);
         self.add("wake-ups", format!("{count}, waiting {mean} on average, p99 {}", wake_bound(p99)));
@@ -28,7 +32,10 @@ pub fn why(Explanation { name, path, watch, verdict }: &Explanation) -> String {
     let mut facts = Facts::default();
     facts.add("workload", name);
     if let Some(path) = path {
-        let reserved = path.reservation.as_ref().map(|r| format!("{} {} = {} CPU, ", budget(r), r.algorithm.name(), r.cpus));
+        let reserved = path
+            .reservation
+            .as_ref()
+            .map(|r| format!("{} {} = {} CPU, ", budget(r), r.algorithm.name(), r.cpus));
         facts.add("reserved", reserved.unwrap_or_default() + &explained(path.state, path.reason.as_ref()));
         facts.add_wakes(path);
         let lost = path.shortfall_seconds.iter().filter(|(_, lost)| **lost > 0.0);
@@ -40,7 +47,10 @@ pub fn why(Explanation { name, path, watch, verdict }: &Explanation) -> String {
         facts.add("got", format!("{:.3} CPU", watch.got_cpus));
         if let Some(worst) = &watch.worst_wait {
             let (thread, id) = (&worst.thread, worst.thread_id);
-            facts.add("worst wait", format!("{} for CPU {}, by {thread:?} ({id})", rough_time(worst.seconds), worst.cpu));
+            facts.add(
+                "worst wait",
+                format!("{} for CPU {}, by {thread:?} ({id})", rough_time(worst.seconds), worst.cpu),
+            );
             facts.add_each("", worst.in_the_way.iter().take(3).map(holder));
         }
         facts.add_each("in the way", watch.in_the_way.iter().take(5).map(holder));
@@ -54,6 +64,7 @@ pub fn suggestion(found: &Suggestion) -> String {
     facts.add("used", format!("{:.3} CPU", found.used_cpus));
     facts.add("pattern", &found.pattern);
     facts.add("reserve", format!("{} = {:.3} CPU", found.reserve, found.cpus));
-    facts.add_each("but", &found.refusal);
+    let starved = "it mostly waited for a CPU, and may want more once it does not: watch it again then";
+    facts.add_each("but", found.refusal.as_deref().into_iter().chain(found.was_starved.then_some(starved)));
     format!("{}\n\n{}", facts.into_text(), super::plain(&found.command))
 }

@@ -47,7 +47,8 @@ pub fn own_period(jobs: &[Job]) -> Option<u64> {
     let gaps: Vec<_> = starts.windows(2).map(|pair| pair[1] - pair[0]).collect();
     let usual = percentile(gaps.clone(), 50).filter(|_| gaps.len() >= FEWEST)?;
     // A job that was kept waiting runs into the next, and so skips a start.
-    let is_regular = |gap: &&u64| gap.abs_diff((**gap + usual / 2) / usual * usual) <= usual / 20 && **gap > usual / 2;
+    let is_regular =
+        |gap: &&u64| gap.abs_diff((**gap + usual / 2) / usual * usual) <= usual / 20 && **gap > usual / 2;
     (gaps.iter().filter(is_regular).count() * 10 >= gaps.len() * 9).then_some(usual)
 }
 
@@ -59,7 +60,9 @@ pub fn peak(jobs: &[Job], period: u64) -> u64 {
     let sums = jobs.iter().scan(0, |sum, job| Some(std::mem::replace(sum, *sum + job.work.min(period))));
     let before: Vec<_> = sums.chain([jobs.iter().map(|job| job.work.min(period)).sum()]).collect();
     // A little short of the period, so that the next of a periodic series is not counted for being early.
-    let window = |(first, job): (usize, &Job)| before[jobs.partition_point(|other| other.release < job.release + period * 9 / 10)] - before[first];
+    let window = |(first, job): (usize, &Job)| {
+        before[jobs.partition_point(|other| other.release < job.release + period * 9 / 10)] - before[first]
+    };
     percentile(jobs.iter().enumerate().map(window).collect(), 99).unwrap_or(0)
 }
 
@@ -79,7 +82,10 @@ mod tests {
 
     #[test]
     fn requests_that_come_in_clumps_have_no_period_and_need_more_than_their_mean() {
-        let jobs = series((1..200).flat_map(|n| [0, 110, 370].map(|after| n * 10_000 + n * n % 97 * 50 + after)), 100);
+        let jobs = series(
+            (1..200).flat_map(|n| [0, 110, 370].map(|after| n * 10_000 + n * n % 97 * 50 + after)),
+            100,
+        );
         assert_eq!((own_period(&jobs), peak(&jobs, 1000)), (None, 300));
     }
 }

@@ -52,7 +52,9 @@ impl Subject {
         }
         let mut found = Vec::new();
         if name.starts_with('/') {
-            found.extend(Some(name.parse().map_err(Exit::bad_usage)?).filter(|cgroup| cgroups::id(cgroup).is_some()));
+            found.extend(
+                Some(name.parse().map_err(Exit::bad_usage)?).filter(|cgroup| cgroups::id(cgroup).is_some()),
+            );
         } else {
             let selector = Selector::parse(Kind::Unit, name).map_err(Exit::bad_usage)?;
             let matches = |unit| selector.matches(&Workload::named(Kind::Unit, unit));
@@ -62,7 +64,11 @@ impl Subject {
         }
         let cgroup = match &found[..] {
             [cgroup] => Some(cgroup.clone()),
-            [] => return Err(Exit::failed(format!("{name:?} is no path, running unit or cgroup; `pathctl top` shows those there are"))),
+            [] => {
+                return Err(Exit::failed(format!(
+                    "{name:?} is no path, running unit or cgroup; `pathctl top` shows those there are"
+                )));
+            }
             _ => return Err(Exit::bad_usage(format!("{name:?} matches {} units; name one", found.len()))),
         };
         let Listed { paths, .. } = session.client.call(&Call::List {})?;
@@ -73,7 +79,11 @@ impl Subject {
     fn has(&self, thread: &Thread) -> bool {
         match &self.path {
             Some(path) => thread.path.as_ref() == Some(&path.name),
-            None => thread.cgroup.as_ref().zip(self.cgroup.as_ref()).is_some_and(|(inner, outer)| inner.is_within(outer)),
+            None => thread
+                .cgroup
+                .as_ref()
+                .zip(self.cgroup.as_ref())
+                .is_some_and(|(inner, outer)| inner.is_within(outer)),
         }
     }
 }
@@ -89,14 +99,17 @@ pub fn trace(session: &Session, names: &[String], span: Duration, stem: &Path) -
     let recording = record(session, span, None)?;
     let save = |extension, write: &dyn Fn(&mut BufWriter<File>) -> io::Result<()>| {
         let file = stem.with_added_extension(extension);
-        let written = File::create(&file).map(BufWriter::new).and_then(|mut out| write(&mut out).and_then(|()| out.flush()));
+        let written = File::create(&file)
+            .map(BufWriter::new)
+            .and_then(|mut out| write(&mut out).and_then(|()| out.flush()));
         written.map_err(|error| Exit::failed(format!("cannot write {}: {error}", file.display())))?;
         Ok::<_, Exit>(print::plain(&file.to_string_lossy()))
     };
     let trace = save("json", &|out| perfetto::write(out, &recording))?;
     let picture = save("svg", &|out| svg::write(out, &timeline::draw(&recording, &subjects)))?;
     session.print(&recording, |recording| {
-        let (runs, span) = (print::count(recording.runs.len(), "run"), print::rough_time(seconds(recording.span)));
+        let (runs, span) =
+            (print::count(recording.runs.len(), "run"), print::rough_time(seconds(recording.span)));
         let cut = if recording.is_cut_short { ", the most that a recording holds" } else { "" };
         format!("Recorded {runs} in {span}{cut}. Open {trace} in Perfetto, and {picture} in a browser.")
     })

@@ -27,23 +27,34 @@ fn slice((pid, tid): (u32, u32), name: &str, from: u64, to: u64, args: Value) ->
 }
 
 pub fn write(out: impl io::Write, Recording { threads, runs, .. }: &Recording) -> io::Result<()> {
-    let groups: BTreeMap<_, _> = threads.iter().map(group_of).collect::<BTreeSet<_>>().into_iter().zip(FIRST_GROUP..).collect();
+    let groups: BTreeMap<_, _> =
+        threads.iter().map(group_of).collect::<BTreeSet<_>>().into_iter().zip(FIRST_GROUP..).collect();
     let cpus: BTreeSet<_> = runs.iter().map(|run| run.cpu).collect();
     let labels = [label("process_name", CPUS, 0, "CPUs")]
         .into_iter()
         .chain(cpus.iter().map(|cpu| label("thread_name", CPUS, CPUS + 1 + cpu, &format!("CPU {cpu}"))))
         .chain(groups.iter().map(|(name, &pid)| label("process_name", pid, 0, name)))
-        .chain(threads.iter().map(|thread| label("thread_name", groups[group_of(thread)], thread.id, &thread.name)));
+        .chain(
+            threads
+                .iter()
+                .map(|thread| label("thread_name", groups[group_of(thread)], thread.id, &thread.name)),
+        );
 
     let events = |run: &Run| {
         let thread = &threads[run.thread];
-        let (group, tier) = (group_of(thread), run.tier.map_or_else(|| "running".to_owned(), |tier| tier.to_string()));
-        let (track, deadline) = ((groups[group], thread.id), run.budget.map(|budget| micros(budget.deadline)));
-        let counter = |at, left| {
-            json!({ "ph": "C", "pid": track.0, "name": format!("{tier} budget on CPU {}", run.cpu), "ts": micros(at), "args": { "us": micros(left) } })
-        };
+        let (group, tier) =
+            (group_of(thread), run.tier.map_or_else(|| "running".to_owned(), |tier| tier.to_string()));
+        let (track, deadline) =
+            ((groups[group], thread.id), run.budget.map(|budget| micros(budget.deadline)));
+        let counter = |at, left| json!({ "ph": "C", "pid": track.0, "name": format!("{tier} budget on CPU {}", run.cpu), "ts": micros(at), "args": { "us": micros(left) } });
         [
-            slice((CPUS, CPUS + 1 + run.cpu), &format!("{group}: {}", thread.name), run.start, run.end, json!({ "thread": thread.id })),
+            slice(
+                (CPUS, CPUS + 1 + run.cpu),
+                &format!("{group}: {}", thread.name),
+                run.start,
+                run.end,
+                json!({ "thread": thread.id }),
+            ),
             slice(track, "waiting", run.ready, run.start, json!({ "cpu": run.waited_on })),
             slice(track, &tier, run.start, run.end, json!({ "cpu": run.cpu, "deadline_us": deadline })),
             run.budget.map(|budget| counter(run.start, budget.left)),

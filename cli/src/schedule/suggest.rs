@@ -18,6 +18,8 @@ pub struct Suggestion {
     pub is_cut_short: bool,
     pub used_cpus: f64,
     pub pattern: String,
+    /// Whether it spent most of the time waiting for a CPU, and so may have asked for less than it would.
+    pub was_starved: bool,
     /// The value for `cpu.reserve`.
     pub reserve: String,
     pub cpus: f64,
@@ -38,26 +40,33 @@ fn proposal(subject: &Subject, reservation: &Reservation) -> (Call, String) {
     let (call, verb, name): (fn(Edit) -> Call, _, _) = match (&subject.path, &subject.cgroup) {
         (Some(path), _) if path.source.is_none() => {
             if path.settings.contains_key("cpu.period") {
-                settings = settings.with("cpu.period", pathwarden_policies::units::show_duration(reservation.period));
+                settings = settings
+                    .with("cpu.period", pathwarden_policies::units::show_duration(reservation.period));
             }
             (Call::Set, "set", Some(path.name.clone()))
         }
         (_, cgroup) => {
-            let (key, value) = cgroup.iter().map(|cgroup| cgroup.unit().map_or(("cgroup", cgroup.as_str()), |unit| ("unit", unit))).next().unwrap_or_default();
+            let (key, value) = cgroup
+                .iter()
+                .map(|cgroup| cgroup.unit().map_or(("cgroup", cgroup.as_str()), |unit| ("unit", unit)))
+                .next()
+                .unwrap_or_default();
             settings = settings.with(key, value);
             let leaf = value.rsplit('/').next().unwrap_or_default();
             (Call::Create, "create", PathName::suggestions(leaf.trim_end_matches(".service")).next())
         }
     };
     let name = name.expect("there is no end to suggestions");
-    let quoted = |(key, value): (&String, &String)| format!(" {key}={}", shlex::try_quote(value).unwrap_or_default());
+    let quoted =
+        |(key, value): (&String, &String)| format!(" {key}={}", shlex::try_quote(value).unwrap_or_default());
     let line = format!("pathctl {verb} {name}{}", settings.iter().map(quoted).collect::<String>());
     (call(Edit { name, settings, dry_run: true }), line)
 }
 
 pub fn suggest(session: &Session, name: &str, span: Duration, period: Option<Duration>) -> Result<(), Exit> {
     let subject = Subject::find(session, name)?;
-    let cgroup = subject.cgroup.clone().ok_or_else(|| Exit::failed(format!("{name:?} has no cgroup at present")))?;
+    let cgroup =
+        subject.cgroup.clone().ok_or_else(|| Exit::failed(format!("{name:?} has no cgroup at present")))?;
     let recording = record(session, span, Some(cgroup))?;
     let jobs = demand::jobs(recording.runs.iter().filter(|run| subject.has(&recording.threads[run.thread])));
     let used_cpus = jobs.iter().map(|job| job.work).sum::<u64>() as f64 / recording.span.max(1) as f64;
@@ -74,8 +83,13 @@ pub fn suggest(session: &Session, name: &str, span: Duration, period: Option<Dur
         _ if jobs.iter().any(|job| job.end - job.release > recording.span / 2) => {
             (mean, "always busy, so it would use any budget; this is what it had".to_owned())
         }
-        Some(own) if own == period => (mean.max(peak as f64) * MARGIN, format!("up to {work} of work every {every}")),
-        _ => (mean.max(peak as f64) * MARGIN, format!("up to {work} of work arrives within {every}, 99 times in 100")),
+        Some(own) if own == period => {
+            (mean.max(peak as f64) * MARGIN, format!("up to {work} of work every {every}"))
+        }
+        _ => (
+            mean.max(peak as f64) * MARGIN,
+            format!("up to {work} of work arrives within {every}, 99 times in 100"),
+        ),
     };
     let budget = tidy(budget, 2, f64::ceil).max(Reservation::MIN_BUDGET);
     let reservation = Reservation { budget, period, algorithm: Default::default(), parallel: None };
@@ -84,7 +98,22 @@ pub fn suggest(session: &Session, name: &str, span: Duration, period: Option<Dur
         Err(ClientError::Failed(Failure::Refused { message })) => Some(message),
         trial => trial.map(|_| None)?,
     };
+    let was_starved = jobs.iter().map(|job| (job.end - job.release).saturating_sub(job.work)).sum::<u64>()
+        > recording.span / 2;
     let (seconds, is_cut_short) = (seconds(recording.span), recording.is_cut_short);
     let (reserve, cpus) = (reservation.to_string(), reservation.bandwidth().cpus());
-    session.print(&Suggestion { seconds, is_cut_short, used_cpus, pattern, reserve, cpus, command, refusal }, print::suggestion)
+    session.print(
+        &Suggestion {
+            seconds,
+            is_cut_short,
+            used_cpus,
+            pattern,
+            was_starved,
+            reserve,
+            cpus,
+            command,
+            refusal,
+        },
+        print::suggestion,
+    )
 }

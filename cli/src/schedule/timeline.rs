@@ -53,10 +53,15 @@ impl Scale {
     fn bars(self, spans: impl Iterator<Item = (u64, u64)>, top: f64, height: f64, colour: &str) -> Path {
         let mut spans: Vec<_> = spans.filter(|(from, to)| to > from).collect();
         spans.sort_unstable();
-        let mut spans: Vec<_> = spans.into_iter().map(|(from, to)| (self.x(from), self.x(to).max(self.x(from) + 0.2))).collect();
+        let mut spans: Vec<_> =
+            spans.into_iter().map(|(from, to)| (self.x(from), self.x(to).max(self.x(from) + 0.2))).collect();
         spans.dedup_by(|next, last| (next.0 <= last.1).then(|| last.1 = last.1.max(next.1)).is_some());
         let add = |data: Data, (from, to): (f64, f64)| {
-            data.move_to((from, top)).horizontal_line_to(to).vertical_line_by(height).horizontal_line_to(from).close()
+            data.move_to((from, top))
+                .horizontal_line_to(to)
+                .vertical_line_by(height)
+                .horizontal_line_to(from)
+                .close()
         };
         Path::new().set("d", spans.into_iter().fold(Data::new(), add)).set("fill", colour)
     }
@@ -81,7 +86,8 @@ fn server(scale: Scale, runs: &[&Run], floor: f64) -> Option<Group> {
     let (mut points, mut last) = (Vec::new(), None);
     for (run, budget) in budgeted(runs) {
         // A new budget is seen only once it is used. It came at the old deadline, or with the wake-up.
-        let came = last.map_or(run.ready, |(end, deadline, _)| if run.woke { run.ready } else { u64::clamp(deadline, end, run.start) });
+        let refilled = last.map_or(run.start, |(end, deadline, _)| u64::max(deadline, end).min(run.start));
+        let came = if run.woke { run.ready } else { refilled };
         let rest = budget.left.saturating_sub(run.length());
         points.extend(last.map(|(_, _, rest)| (came, rest)));
         points.extend([(came, budget.left), (run.start, budget.left), (run.end, rest)]);
@@ -91,10 +97,15 @@ fn server(scale: Scale, runs: &[&Run], floor: f64) -> Option<Group> {
     points.dedup();
     let curve = points[1..].iter().fold(Data::new().move_to(points[0]), |data, &point| data.line_to(point));
 
-    let deadlines = budgeted(runs).map(|(_, budget)| budget.deadline).filter(|&deadline| deadline <= scale.to);
+    let deadlines =
+        budgeted(runs).map(|(_, budget)| budget.deadline).filter(|&deadline| deadline <= scale.to);
     let places: BTreeSet<_> = deadlines.map(|deadline| scale.x(deadline).round() as u32).collect();
     let arrow = |data: Data, x: u32| {
-        data.move_to((x, floor - CURVE)).vertical_line_by(CURVE).move_by((-3, -5)).line_by((3, 5)).line_by((3, -5))
+        data.move_to((x, floor - CURVE))
+            .vertical_line_by(CURVE)
+            .move_by((-3, -5))
+            .line_by((3, 5))
+            .line_by((3, -5))
     };
     let arrows = line(places.into_iter().fold(Data::new(), arrow), DEADLINE.1);
     let size = text(&rough_time(seconds(most)), LEFT - 8.0, y(most) + 4.0, "end").set("font-size", 10);
@@ -110,10 +121,25 @@ fn lane(scale: Scale, name: &str, runs: &[&Run], top: &mut f64) -> Group {
     let name: Vec<_> = plain(name).chars().collect();
     let cut = name.len().saturating_sub(LABEL_LENGTH);
     let short: String = (cut > 0).then_some(&'…').into_iter().chain(&name[cut..]).collect();
-    let mut lane = Group::new().add(Title::new(name.iter().collect::<String>())).add(text(&short, LEFT - 8.0, floor + BAR - 4.0, "end"));
-    lane.append(scale.bars(runs.iter().map(|run| (run.ready, run.start)), floor + BAR / 2.0 - 2.0, 4.0, WAITING.1));
+    let mut lane = Group::new().add(Title::new(name.iter().collect::<String>())).add(text(
+        &short,
+        LEFT - 8.0,
+        floor + BAR - 4.0,
+        "end",
+    ));
+    lane.append(scale.bars(
+        runs.iter().map(|run| (run.ready, run.start)),
+        floor + BAR / 2.0 - 2.0,
+        4.0,
+        WAITING.1,
+    ));
     for (tier, (_, colour)) in TIERS {
-        lane.append(scale.bars(runs.iter().filter(|run| run.tier == tier).map(|run| (run.start, run.end)), floor, BAR, colour));
+        lane.append(scale.bars(
+            runs.iter().filter(|run| run.tier == tier).map(|run| (run.start, run.end)),
+            floor,
+            BAR,
+            colour,
+        ));
     }
     server.into_iter().fold(lane, Group::add)
 }
@@ -122,7 +148,11 @@ fn legend(keys: impl Iterator<Item = (&'static str, &'static str)>, y: f64) -> G
     let mut x = LEFT;
     keys.fold(Group::new(), |legend, key| {
         let thickness = if key == BUDGET || key == DEADLINE { 2.0 } else { 10.0 };
-        let swatch = Rectangle::new().set("x", x).set("y", y - 4.0 - thickness / 2.0).set("width", 10).set("height", thickness);
+        let swatch = Rectangle::new()
+            .set("x", x)
+            .set("y", y - 4.0 - thickness / 2.0)
+            .set("width", 10)
+            .set("height", thickness);
         let label = text(key.0, x + 14.0, y, "start");
         x += 28.0 + 6.5 * key.0.len() as f64;
         legend.add(swatch.set("fill", key.1)).add(label)
@@ -141,7 +171,12 @@ pub fn draw(recording: &Recording, subjects: &[Subject]) -> Document {
         lanes.entry((run.cpu, name)).or_default().push(run);
     }
     let mut lanes: Vec<_> = lanes.into_iter().collect();
-    lanes.sort_by_cached_key(|(_, runs)| std::cmp::Reverse((runs.iter().any(|run| run.tier.is_some()), runs.iter().map(|run| run.length()).sum::<u64>())));
+    lanes.sort_by_cached_key(|(_, runs)| {
+        std::cmp::Reverse((
+            runs.iter().any(|run| run.tier.is_some()),
+            runs.iter().map(|run| run.length()).sum::<u64>(),
+        ))
+    });
     let left_out = lanes.drain(lanes.len().min(MOST_LANES)..).count();
     lanes.sort_by_key(|lane| lane.0);
 
@@ -151,12 +186,18 @@ pub fn draw(recording: &Recording, subjects: &[Subject]) -> Document {
     let (scale, mut bottom) = (Scale { from, to: to.max(from + 1) }, GAP);
     let has_several_cpus = lanes.iter().any(|lane| lane.0.0 != lanes[0].0.0);
     let draw = |((cpu, name), runs): &((Cpu, &str), Vec<&Run>)| {
-        lane(scale, &if has_several_cpus { format!("{name}, CPU {cpu}") } else { name.to_string() }, runs, &mut bottom)
+        lane(
+            scale,
+            &if has_several_cpus { format!("{name}, CPU {cpu}") } else { name.to_string() },
+            runs,
+            &mut bottom,
+        )
     };
     let drawn: Vec<_> = lanes.iter().map(draw).collect();
 
     let (width, height) = (LEFT + WIDTH + 40.0, bottom + 56.0);
-    let mut picture = Document::new().set("viewBox", (0, 0, width, height)).set("width", width).set("height", height);
+    let mut picture =
+        Document::new().set("viewBox", (0, 0, width, height)).set("width", width).set("height", height);
     picture = picture.set("font-family", "sans-serif").set("font-size", 12);
     picture.append(Rectangle::new().set("width", width).set("height", height).set("fill", "white"));
     for tick in scale.ticks() {

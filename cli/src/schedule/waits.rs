@@ -53,7 +53,8 @@ pub fn holders(recording: &Recording, waits: &[&Run], is_own: &[bool]) -> Vec<Ho
     for (run, queue) in recording.runs.iter().filter_map(|run| Some((run, queues.get(&run.cpu)?))) {
         let thread = &recording.threads[run.thread];
         let group = if is_own[run.thread] { ITSELF } else { group_of(thread) };
-        *blame.entry(group).or_default().entry(Some(&thread.name)).or_default() += queue.waited_by(run.end) - queue.waited_by(run.start);
+        *blame.entry(group).or_default().entry(Some(&thread.name)).or_default() +=
+            queue.waited_by(run.end) - queue.waited_by(run.start);
     }
     let all: u64 = waits.iter().map(|wait| wait.waited()).sum();
     let idle = all.saturating_sub(blame.values().flat_map(BTreeMap::values).sum());
@@ -77,9 +78,19 @@ mod tests {
     #[test]
     fn a_run_is_blamed_once_for_each_thread_that_waits_on_its_cpu() {
         let thread = |name: &str| Thread { id: 1, name: name.into(), cgroup: name.parse().ok(), path: None };
-        let run = |thread, cpu, ready, start, end| Run { thread, cpu, waited_on: cpu, ready, start, end, ..Run::default() };
-        let runs = vec![run(1, 0, 0, 0, 40), run(2, 1, 0, 0, 100), run(0, 0, 10, 50, 60), run(0, 0, 0, 60, 70)];
-        let recording = Recording { threads: ["web", "hog", "afar"].map(thread).into(), runs, ..Recording::default() };
+        let run = |thread, cpu, ready, start, end| Run {
+            thread,
+            cpu,
+            waited_on: cpu,
+            ready,
+            start,
+            end,
+            ..Run::default()
+        };
+        let runs =
+            vec![run(1, 0, 0, 0, 40), run(2, 1, 0, 0, 100), run(0, 0, 10, 50, 60), run(0, 0, 0, 60, 70)];
+        let recording =
+            Recording { threads: ["web", "hog", "afar"].map(thread).into(), runs, ..Recording::default() };
         let found = holders(&recording, &[&recording.runs[2], &recording.runs[3]], &[true, false, false]);
         let shares: Vec<_> = found.iter().map(|holder| (holder.name.as_str(), holder.share)).collect();
         assert_eq!(shares, [("/hog", 0.7), (NOBODY, 0.2), (ITSELF, 0.1)]);

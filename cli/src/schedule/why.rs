@@ -66,7 +66,8 @@ impl Watch {
 
 /// The guaranteed time that was lost between two views, if that matters.
 fn shortfall(before: &PathView, after: &PathView, watch: &Watch) -> Option<String> {
-    let lost = |(&cause, lost): (&Cause, &f64)| (cause, lost - before.shortfall_seconds.get(&cause).unwrap_or(&0.0));
+    let lost =
+        |(&cause, lost): (&Cause, &f64)| (cause, lost - before.shortfall_seconds.get(&cause).unwrap_or(&0.0));
     let (cause, lost) = after.shortfall_seconds.iter().map(lost).max_by(|a, b| a.1.total_cmp(&b.1))?;
     let culprit = match cause {
         Cause::Realtime => format!("the real-time task {:?}", after.intruder.as_deref().unwrap_or_default()),
@@ -85,7 +86,8 @@ fn cap_reached(cgroup: &CgroupPath, watch: &Watch) -> Option<String> {
         let text = cgroups::read(&above, "cpu.max")?;
         let (quota, period) = text.trim().split_once(' ')?;
         let cpus = quota.parse::<f64>().ok()? / period.parse::<f64>().ok()?;
-        (watch.got_cpus > 0.9 * cpus).then(|| format!("It used all that cpu.max of {above} allows, {cpus:.3} CPU."))
+        (watch.got_cpus > 0.9 * cpus)
+            .then(|| format!("It used all that cpu.max of {above} allows, {cpus:.3} CPU."))
     })
 }
 
@@ -105,30 +107,45 @@ fn verdict(subject: &Subject, after: Option<&PathView>, watch: &Watch) -> String
         return verdict;
     }
     let throttled = |path: &PathView| path.usage.get(&Measure::CpuThrottledSeconds).copied().unwrap_or(0.0);
-    let is_throttled = both.is_some_and(|(before, after)| throttled(after) - throttled(before) > SLIGHT * watch.seconds);
+    let is_throttled =
+        both.is_some_and(|(before, after)| throttled(after) - throttled(before) > SLIGHT * watch.seconds);
     let advice = "`pathctl suggest` proposes";
     match after.filter(|path| path.state == PathState::Active).and_then(|path| path.reservation.as_ref()) {
         Some(reservation) if is_throttled && reservation.algorithm == Algorithm::Hard => {
             format!("It spent its budget, and a hard reservation gets no more. {advice} a larger one.")
         }
         _ if is_throttled => "Its own cpu.max held it back.".into(),
-        Some(_) => format!("It had its guarantee, and waited for what it wanted beyond that or within a period. {advice} another."),
+        Some(_) => format!(
+            "It had its guarantee, and waited for what it wanted beyond that or within a period. {advice} another."
+        ),
         None => format!("It waited its turn, with no reservation in force. {advice} one."),
     }
 }
 
 pub fn why(session: &Session, name: &str, span: Duration) -> Result<(), Exit> {
     let subject = Subject::find(session, name)?;
-    let unwatched = |verdict: &str| Explanation { name: name.to_owned(), path: subject.path.clone(), watch: None, verdict: verdict.into() };
-    let explanation = match subject.cgroup.as_ref().and_then(cgroups::id).map(|_| record(session, span, None)) {
+    let unwatched = |verdict: &str| Explanation {
+        name: name.to_owned(),
+        path: subject.path.clone(),
+        watch: None,
+        verdict: verdict.into(),
+    };
+    let explanation = match subject.cgroup.as_ref().and_then(cgroups::id).map(|_| record(session, span, None))
+    {
         None => unwatched("It has no cgroup at present, and so nothing that could want a CPU."),
         Some(Err(ClientError::Failed(Failure::Denied { .. }))) if subject.path.is_some() => {
             unwatched("Only root may watch it, and see who is in its way.")
         }
         Some(recording) => {
             let watch = Watch::of(&subject, &recording?);
-            let path = subject.path.as_ref().map(|path| show(session, path.name.clone())).transpose()?.flatten();
-            Explanation { name: name.to_owned(), verdict: verdict(&subject, path.as_ref(), &watch), path, watch: Some(watch) }
+            let path =
+                subject.path.as_ref().map(|path| show(session, path.name.clone())).transpose()?.flatten();
+            Explanation {
+                name: name.to_owned(),
+                verdict: verdict(&subject, path.as_ref(), &watch),
+                path,
+                watch: Some(watch),
+            }
         }
     };
     session.print(&explanation, print::why)

@@ -59,7 +59,11 @@ pub fn run(session: &Session, shows_owners: bool, interval: Duration) -> Result<
             let _ = news.send(News::Rows(reading.since(last.as_ref()), reading.complaint.clone()));
             // However many paths there are, reading them takes at most a quarter of the time.
             let is_first = last.replace(reading).is_none();
-            std::thread::sleep(if is_first { FIRST_INTERVAL.min(interval) } else { interval.max(3 * began.elapsed()) });
+            std::thread::sleep(if is_first {
+                FIRST_INTERVAL.min(interval)
+            } else {
+                interval.max(3 * began.elapsed())
+            });
         }
     });
     let mut screen = Screen::default();

@@ -85,7 +85,10 @@ impl Reading {
         let others = bystanders(&paths.iter().filter_map(|path| path.cgroup.clone()).collect());
         let paths = paths.into_iter().map(|path| (asked, Row::of_path(path)));
         let rows = paths.chain(others.iter().map(|cgroup| (Instant::now(), Row::of_cgroup(cgroup))));
-        Self { rows: rows.map(|(at, row)| ((row.owner.is_some(), row.name.clone()), (at, row))).collect(), complaint }
+        Self {
+            rows: rows.map(|(at, row)| ((row.owner.is_some(), row.name.clone()), (at, row))).collect(),
+            complaint,
+        }
     }
 
     pub fn since(&self, earlier: Option<&Self>) -> Vec<Row> {
@@ -115,7 +118,8 @@ pub fn by_owner(rows: &[Row]) -> Vec<Row> {
     let sum = |(name, rows): (&str, Vec<&Row>)| {
         let known = |figure: fn(&Row) -> Option<f64>| rows.iter().filter_map(move |row| figure(row));
         let total = |figure| known(figure).reduce(|sum, more| sum + more);
-        let wakes = (0..Wakes::bounds().count()).map(|bucket| rows.iter().filter_map(|row| row.wakes.get(bucket)).sum());
+        let wakes = (0..Wakes::bounds().count())
+            .map(|bucket| rows.iter().filter_map(|row| row.wakes.get(bucket)).sum());
         Row {
             name: name.to_owned(),
             owner: None,

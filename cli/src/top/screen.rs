@@ -23,7 +23,12 @@ fn cpus(amount: f64) -> String {
 const COLUMNS: [Column; 6] = [
     Column { heading: "CPU", width: 5, figure: |row| row.cpus, show: cpus },
     Column { heading: "RESV", width: 5, figure: |row| row.reserved, show: cpus },
-    Column { heading: "WAIT", width: 4, figure: |row| row.waiting, show: |part| format!("{:.0}%", part * 100.0) },
+    Column {
+        heading: "WAIT",
+        width: 4,
+        figure: |row| row.waiting,
+        show: |part| format!("{:.0}%", part * 100.0),
+    },
     Column { heading: "SHORT", width: 5, figure: |row| row.shortfall, show: cpus },
     Column { heading: "WAKE99", width: 6, figure: Row::p99, show: wake_bound },
     Column { heading: "MEMORY", width: 10, figure: |row| row.memory_bytes, show: bytes },
@@ -71,8 +76,11 @@ impl Screen {
     fn summary(&self) -> String {
         let Some(rows) = &self.rows else { return "Reading…".into() };
         let paths = rows.iter().filter(|row| row.owner.is_some()).count();
-        let total = |figure: fn(&Row) -> Option<f64>| cpus(rows.iter().filter_map(figure).fold(0.0, |sum, more| sum + more));
-        let (others, used, reserved) = (count(rows.len() - paths, "other workload"), total(|row| row.cpus), total(|row| row.reserved));
+        let total = |figure: fn(&Row) -> Option<f64>| {
+            cpus(rows.iter().filter_map(figure).fold(0.0, |sum, more| sum + more))
+        };
+        let (others, used, reserved) =
+            (count(rows.len() - paths, "other workload"), total(|row| row.cpus), total(|row| row.reserved));
         format!("{}, {others}. CPUs: {used} in use, {reserved} reserved.", count(paths, "path"))
     }
 
@@ -84,39 +92,80 @@ impl Screen {
             true => name[..head].iter().chain(&['…']).chain(&name[name.len() - tail..]).collect(),
             false => name.iter().collect(),
         };
-        let or_dash = |text: Option<String>| text.filter(|text| !text.is_empty()).unwrap_or_else(|| "-".into());
+        let or_dash =
+            |text: Option<String>| text.filter(|text| !text.is_empty()).unwrap_or_else(|| "-".into());
         let owner = has_owners.then(|| or_dash(row.owner.clone()));
         let words = [name].into_iter().chain(owner).chain([or_dash(Some(row.state.clone()))]).map(Line::from);
-        let figures = COLUMNS.iter().map(|column| Line::from(or_dash((column.figure)(row).map(column.show))).right_aligned());
-        let is_amiss = row.shortfall > Some(0.0005) || ["unbound", "unadmitted", "suspended"].contains(&row.state.as_str());
-        widgets::Row::new(words.chain(figures)).style(if is_amiss { Style::new().red() } else { Style::new() })
+        let figures = COLUMNS
+            .iter()
+            .map(|column| Line::from(or_dash((column.figure)(row).map(column.show))).right_aligned());
+        let is_amiss = row.shortfall > Some(0.0005)
+            || ["unbound", "unadmitted", "suspended"].contains(&row.state.as_str());
+        widgets::Row::new(words.chain(figures)).style(if is_amiss {
+            Style::new().red()
+        } else {
+            Style::new()
+        })
     }
 
     pub fn draw(&mut self, frame: &mut Frame) {
-        let [top, body, foot] = Layout::vertical([Constraint::Length(2), Constraint::Fill(1), Constraint::Length(1)]).areas(frame.area());
+        let [top, body, foot] =
+            Layout::vertical([Constraint::Length(2), Constraint::Fill(1), Constraint::Length(1)])
+                .areas(frame.area());
         let all = self.rows.as_deref().unwrap_or_default();
         let owners = self.shows_owners.then(|| by_owner(all));
-        let mut rows: Vec<_> = owners.as_deref().unwrap_or(all).iter().filter(|row| row.name.contains(&self.filter)).collect();
+        let mut rows: Vec<_> =
+            owners.as_deref().unwrap_or(all).iter().filter(|row| row.name.contains(&self.filter)).collect();
         let figure = |row| COLUMNS.get(self.order).and_then(|column| (column.figure)(row)).unwrap_or(-1.0);
         rows.sort_by(|a, b| figure(b).total_cmp(&figure(a)).then_with(|| a.name.cmp(&b.name)));
         self.page = usize::from(body.height.saturating_sub(1));
         self.first = self.first.min(rows.len().saturating_sub(self.page));
 
-        let has_owners = !self.shows_owners && rows.iter().any(|row| row.owner.as_ref().is_some_and(|owner| owner != "root"));
+        let has_owners = !self.shows_owners
+            && rows.iter().any(|row| row.owner.as_ref().is_some_and(|owner| owner != "root"));
         let owner_width = has_owners.then_some(body.width / 10);
-        let widths: Vec<_> = owner_width.into_iter().chain([STATE_WIDTH]).chain(COLUMNS.map(|column| column.width)).collect();
+        let widths: Vec<_> =
+            owner_width.into_iter().chain([STATE_WIDTH]).chain(COLUMNS.map(|column| column.width)).collect();
         let name_width = body.width.saturating_sub(widths.iter().map(|width| width + 1).sum());
         let [name, state] = if self.shows_owners { ["OWNER", "WORKLOADS"] } else { ["NAME", "STATE"] };
-        let heading = |text, order| Line::from(text).style(if order == self.order { Style::new().bold().underlined() } else { Style::new() });
-        let words = [heading(name, COLUMNS.len())].into_iter().chain(has_owners.then(|| "OWNER".into())).chain([state.into()]);
-        let figures = COLUMNS.iter().enumerate().map(|(order, column)| heading(column.heading, order).right_aligned());
-        let shown = rows.iter().skip(self.first).take(self.page).map(|row| self.line(row, name_width.into(), has_owners));
-        let table = Table::new(shown, [name_width].into_iter().chain(widths)).header(widgets::Row::new(words.chain(figures)).reversed());
+        let heading = |text, order| {
+            Line::from(text).style(if order == self.order {
+                Style::new().bold().underlined()
+            } else {
+                Style::new()
+            })
+        };
+        let words = [heading(name, COLUMNS.len())]
+            .into_iter()
+            .chain(has_owners.then(|| "OWNER".into()))
+            .chain([state.into()]);
+        let figures =
+            COLUMNS.iter().enumerate().map(|(order, column)| heading(column.heading, order).right_aligned());
+        let shown = rows
+            .iter()
+            .skip(self.first)
+            .take(self.page)
+            .map(|row| self.line(row, name_width.into(), has_owners));
+        let table = Table::new(shown, [name_width].into_iter().chain(widths))
+            .header(widgets::Row::new(words.chain(figures)).reversed());
 
         let order = COLUMNS.get(self.order).map_or("name", |column| column.heading);
-        let place = format!("Rows {}-{} of {}, by {order}.", rows.len().min(self.first + 1), rows.len().min(self.first + self.page), rows.len());
-        let second = Line::from(vec![place.into(), " ".into(), plain(self.complaint.as_deref().unwrap_or_default()).red()]);
-        let prompt = if self.is_typing || !self.filter.is_empty() { format!("/{}  (Esc clears)", plain(&self.filter)) } else { HELP.into() };
+        let place = format!(
+            "Rows {}-{} of {}, by {order}.",
+            rows.len().min(self.first + 1),
+            rows.len().min(self.first + self.page),
+            rows.len()
+        );
+        let second = Line::from(vec![
+            place.into(),
+            " ".into(),
+            plain(self.complaint.as_deref().unwrap_or_default()).red(),
+        ]);
+        let prompt = if self.is_typing || !self.filter.is_empty() {
+            format!("/{}  (Esc clears)", plain(&self.filter))
+        } else {
+            HELP.into()
+        };
         frame.render_widget(ratatui::text::Text::from(vec![self.summary().into(), second]), top);
         frame.render_widget(table, body);
         frame.render_widget(Line::from(prompt).dim(), foot);

@@ -37,7 +37,10 @@ fn is_id(text: &str) -> bool {
 }
 
 fn pod(cgroup: &CgroupPath) -> Option<Clue> {
-    let name = cgroup.leaf().strip_suffix(".slice").map_or(cgroup.leaf(), |slice| slice.rsplit('-').next().unwrap_or(slice));
+    let name = cgroup
+        .leaf()
+        .strip_suffix(".slice")
+        .map_or(cgroup.leaf(), |slice| slice.rsplit('-').next().unwrap_or(slice));
     let uid = name.strip_prefix("pod").filter(|_| cgroup.as_str().contains("kubepods"))?;
     Some(Clue::Pod(uid.replace('_', "-")))
 }
@@ -49,7 +52,9 @@ fn container(cgroup: &CgroupPath) -> Option<Clue> {
         Some(("libpod", id)) => (Runtime::Podman, id),
         Some(("cri-containerd" | "nerdctl", id)) => (Runtime::Containerd, id),
         Some(_) => return None,
-        None if parent.is_root() || parent.leaf().ends_with(".slice") || holds_workloads(cgroup) => return None,
+        None if parent.is_root() || parent.leaf().ends_with(".slice") || holds_workloads(cgroup) => {
+            return None;
+        }
         None if parent.leaf() == "docker" => (Runtime::Docker, Some(leaf).filter(|id| is_id(id))?),
         None => (Runtime::Containerd, leaf),
     };
@@ -62,7 +67,11 @@ impl Clue {
         let (leaf, unit) = (cgroup.leaf(), cgroup.unit());
         let user = unit.and_then(|unit| unit.strip_prefix("user-")?.strip_suffix(".slice")?.parse().ok());
         let is_vm = leaf.starts_with(r"machine-qemu\x2d") || leaf.ends_with(".libvirt-qemu");
-        let other = is_vm.then_some(Self::Vm).or(user.map(Self::User)).or_else(|| pod(cgroup)).or_else(|| container(cgroup));
+        let other = is_vm
+            .then_some(Self::Vm)
+            .or(user.map(Self::User))
+            .or_else(|| pod(cgroup))
+            .or_else(|| container(cgroup));
         unit.map(|unit| Self::Unit(unit.to_owned())).into_iter().chain(other)
     }
 

@@ -25,7 +25,11 @@ fn millicpus(template: &TemplateSettings) -> u64 {
 impl Claim {
     /// Without its request, a pod would take CPU that the cluster had promised to another.
     pub fn check(&self, name: &PathName, template: &TemplateSettings) -> Result<(), Invalid> {
-        if !template.namespaces.iter().any(|pattern| wildmatch::WildMatch::new(pattern).matches(&self.namespace)) {
+        if !template
+            .namespaces
+            .iter()
+            .any(|pattern| wildmatch::WildMatch::new(pattern).matches(&self.namespace))
+        {
             invalid!("template \"{name}\" does not list its namespace");
         }
         match (millicpus(template), self.millicpus) {
@@ -56,7 +60,8 @@ pub fn capacity<'a>(
         (1..).find(|&pods| places(pods) < pods * servers).map(|misfit| misfit * size - 1)
     };
     let offered = templates.filter(|template| !template.namespaces.is_empty()).filter_map(short_of_a_misfit);
-    offered.fold(free.iter().sum(), u64::min) + held.map(|held| held.billionths().div_ceil(MILLICPU)).sum::<u64>()
+    offered.fold(free.iter().sum(), u64::min)
+        + held.map(|held| held.billionths().div_ceil(MILLICPU)).sum::<u64>()
 }
 
 #[cfg(test)]
@@ -72,12 +77,17 @@ mod tests {
     #[test]
     fn an_annotation_alone_grants_nothing() {
         let check = |line, millicpus| {
-            let claim = Claim { namespace: "shop-eu".into(), name: "web".into(), template: "t".into(), millicpus };
+            let claim =
+                Claim { namespace: "shop-eu".into(), name: "web".into(), template: "t".into(), millicpus };
             claim.check(&"t".parse().unwrap(), &template(line)).map_err(|error| error.0)
         };
         assert_eq!(check("cpu.reserve=0.2 namespaces=blog,shop-*", 200), Ok(()));
         assert!(check("cpu.reserve=0.2", 200).unwrap_err().contains("does not list its namespace"));
-        assert!(check("cpu.reserve=0.2 namespaces=*", 199).unwrap_err().contains("200 in its limits, and it has 199"));
+        assert!(
+            check("cpu.reserve=0.2 namespaces=*", 199)
+                .unwrap_err()
+                .contains("200 in its limits, and it has 199")
+        );
     }
 
     #[test]

@@ -4,13 +4,23 @@ use serde_json::json;
 const HARD: &str = "cpu.reserve=20ms/100ms cpu.algorithm=hard";
 
 fn names() -> Vec<String> {
-    pathctl("list --json").json().as_array().unwrap().iter().map(|path| path["name"].as_str().unwrap().to_owned()).collect()
+    pathctl("list --json")
+        .json()
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|path| path["name"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 #[test]
 fn units_and_users_are_followed_by_name_and_by_pattern() {
     let host = Host::start();
-    assert!(pathctl(&format!("create web unit=test-web {HARD}")).succeeded().contains("unbound: nothing that runs matches unit test-web.service"));
+    assert!(
+        pathctl(&format!("create web unit=test-web {HARD}"))
+            .succeeded()
+            .contains("unbound: nothing that runs matches unit test-web.service")
+    );
     assert_eq!(pathctl("status --json").json()["unbound"], json!(["web"]));
     pathctl("create late cpu.reserve=0.8").failed(1, "web holds 0.2");
     host.service("web", "--slice test-front load spin 1");
@@ -22,14 +32,27 @@ fn units_and_users_are_followed_by_name_and_by_pattern() {
         assert_near(command, &shares(&[&cgroup], ms(1000)), &[0.2], 0.07);
     }
 
+    // On a stock host, these two have an autogroup each.
+    host.service("many", "load spin 8");
+    host.service("single", "load spin 1");
+    let [many, single] =
+        ["many", "single"].map(|name| Cgroup::at(&format!("system.slice/test-{name}.service")));
+    assert_near("services that are no paths", &shares(&[&many, &single], ms(2000)), &[0.4, 0.4], 0.1);
+    shell("systemctl stop test-many test-single");
+
     // The pattern leaves a unit to the path that names it, and keeps to its owner's quota.
     pathctl("owner create shop quota.cpu=0.2").succeeded();
     host.service("w1", "sleep 1000");
     let made = pathctl("create pool unit=test-w*.service each=true owner=shop cpu.reserve=0.1").succeeded();
-    assert!(made.contains("pool@test-w1.service: 1ms/10ms floor on /system.slice/test-w1.service, active"), "{made}");
+    assert!(
+        made.contains("pool@test-w1.service: 1ms/10ms floor on /system.slice/test-w1.service, active"),
+        "{made}"
+    );
     host.service("w2", "sleep 1000");
     host.service("w3", "sleep 1000");
-    wait_until("the third is turned away", ms(30_000), || pathctl("status").succeeded().contains("\"test-w3.service\" has no path"));
+    wait_until("the third is turned away", ms(30_000), || {
+        pathctl("status").succeeded().contains("\"test-w3.service\" has no path")
+    });
     pathctl("set pool cpu.reserve=0.15").failed(1, "quota.cpu");
     pathctl("set pool@test-w1.service cpu.reserve=0.05").failed(1, "is made from \"pool\"");
     shell("systemctl stop test-w1");
@@ -50,10 +73,18 @@ fn units_and_users_are_followed_by_name_and_by_pattern() {
 #[test]
 fn a_units_own_settings_come_back_on_release() {
     let _host = Host::start();
-    let state = || shell("systemctl show -p MemoryMax -p TasksMax -p IOAccounting nginx; grep -r . /run/systemd/system.control");
+    let state = || {
+        shell(
+            "systemctl show -p MemoryMax -p TasksMax -p IOAccounting nginx; grep -r . /run/systemd/system.control",
+        )
+    };
     shell("systemctl start nginx; systemctl set-property --runtime nginx MemoryMax=500M");
     let before = state();
-    pathctl(&format!("create web unit=nginx limit.memory.max=64M limit.threads.max=50 {}", limit("block_io", "1G", "log"))).succeeded();
+    pathctl(&format!(
+        "create web unit=nginx limit.memory.max=64M limit.threads.max=50 {}",
+        limit("block_io", "1G", "log")
+    ))
+    .succeeded();
     shell("systemctl restart nginx; systemctl daemon-reload");
     let cgroup = await_state("web", "unreserved");
     assert_eq!([cgroup.read("memory.max"), cgroup.read("pids.max")], ["67108864\n", "50\n"]);
@@ -67,14 +98,20 @@ fn podman_keeps_its_cap_and_a_container_its_reservation_across_a_restart() {
     let _host = Host::start();
     shell("mkdir -p /srv/root/bin; cp /usr/bin/busybox /srv/root/bin/sh");
     let run = |options: &str| {
-        let id = shell(&format!("podman run --detach --network none --stop-timeout 0 {options} --rootfs /srv/root /bin/sh -c 'while :; do :; done'"));
+        let id = shell(&format!(
+            "podman run --detach --network none --stop-timeout 0 {options} --rootfs /srv/root /bin/sh -c 'while :; do :; done'"
+        ));
         Cgroup::at(&format!("machine.slice/libpod-{}.scope", id.trim()))
     };
     pathctl(&format!("create db container=db {HARD}")).succeeded();
     let db = run("--name db");
     assert_eq!(await_state("db", "active").name(), db.name());
     let capped = run("--name capped --cpus 0.5 --label app=shop");
-    assert!(pathctl("create shop container=app=sh* each=true").succeeded().contains("shop@capped: on /machine.slice"));
+    assert!(
+        pathctl("create shop container=app=sh* each=true")
+            .succeeded()
+            .contains("shop@capped: on /machine.slice")
+    );
     assert_near("running", &shares(&[&db, &capped], ms(2000)), &[0.2, 0.5], 0.07);
 
     // A new agent lets go of neither while it would be asking Podman.

@@ -11,11 +11,13 @@ ip link set cluster up
 openssl req -x509 -newkey rsa:2048 -noenc -keyout key -out certificate -subj /CN=cluster -addext subjectAltName=IP:192.0.2.1 2>/dev/null
 echo 'secret,admin,0,system:masters' >tokens
 cat >/root/.kube/config <<-EOF
+	---
 	{apiVersion: v1, kind: Config, current-context: here,
 	 clusters: [{name: here, cluster: {server: 'https://192.0.2.1', certificate-authority: $PWD/certificate}}],
 	 users: [{name: admin, user: {token: secret}}], contexts: [{name: here, context: {cluster: here, user: admin}}]}
 EOF
 cat >kubelet <<-EOF
+	---
 	{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, cgroupDriver: systemd, resolvConf: '',
 	 containerRuntimeEndpoint: 'unix:///run/containerd/containerd.sock', makeIPTablesUtilChains: false}
 EOF

@@ -4,7 +4,8 @@ use super::prepared;
 use pathwarden_tests::*;
 use serde_json::{Value, json};
 
-const TEMPLATE: &str = "[template.half]\ncpu.reserve = '60ms/100ms'\ncpu.algorithm = 'hard'\nnamespaces = ['default']";
+const TEMPLATE: &str =
+    "[template.half]\ncpu.reserve = '60ms/100ms'\ncpu.algorithm = 'hard'\nnamespaces = ['default']";
 
 fn kubectl(line: &str) -> String {
     shell(&format!("kubectl --kubeconfig /root/.kube/config {line}"))
@@ -47,16 +48,22 @@ fn is_active(pod: &str) -> bool {
 fn annotated_pods_get_their_reservation_and_one_that_does_not_fit_stays_pending() {
     let _host = Host::as_it_is();
     // Only for pathctl. The agent is the DaemonSet's.
-    shell(&format!("dpkg-deb --extract {} /run/package; cp /run/package/usr/bin/pathctl /usr/local/bin", package(false)));
+    shell(&format!(
+        "dpkg-deb --extract {} /run/package; cp /run/package/usr/bin/pathctl /usr/local/bin",
+        package(false)
+    ));
     let top = outside(env!("CARGO_MANIFEST_DIR"));
     shell(&format!("{top}/kernel/fleet/cluster.sh {} {}", prepared("cluster"), prepared("images")));
     kubectl(&format!("apply --filename {top}/../packaging/kubernetes/pathwarden.yaml"));
     let offer = || get("nodes")["items"][0]["status"]["allocatable"]["pathwarden.io/millicpus"].clone();
     eventually("the node offers its CPU", || offer() == "1800");
+    assert_eq!(scheduler(), None);
 
     std::fs::write("/run/patch.json", json!({ "data": { "half.toml": TEMPLATE } }).to_string()).unwrap();
     kubectl("--namespace pathwarden patch configmap pathwarden --patch-file /run/patch.json");
-    eventually("the template is there", || pathctl("reload").status == Some(0) && pathctl("list").stdout.contains("half"));
+    eventually("the template is there", || {
+        pathctl("reload").status == Some(0) && pathctl("list").stdout.contains("half")
+    });
     // Three would fit the sum, and not the two CPUs.
     eventually("the offer is lowered", || offer() == "1799");
 
@@ -66,9 +73,15 @@ fn annotated_pods_get_their_reservation_and_one_that_does_not_fit_stays_pending(
     start_pod("greedy", 0, "sleep infinity");
     ["first", "second", "greedy"].into_iter().for_each(await_running);
     assert!(is_active("first") && is_active("second") && !is_active("greedy"));
-    assert!(pathctl("status").succeeded().contains("pod default/greedy has no path: template \"half\" needs"));
+    assert!(
+        pathctl("status").succeeded().contains("pod default/greedy has no path: template \"half\" needs")
+    );
     let third = get("pod third");
-    assert!(third["status"]["phase"] == "Pending" && third.to_string().contains("Insufficient pathwarden.io/millicpus"), "{third:#}");
+    assert!(
+        third["status"]["phase"] == "Pending"
+            && third.to_string().contains("Insufficient pathwarden.io/millicpus"),
+        "{third:#}"
+    );
     let first = await_state("half@default@first", "active");
     assert_near("its share", &shares(&[&first], ms(5000)), &[0.6], 0.06);
     assert!(pathctl("create named pod=default/gre* limit.threads.max=99").succeeded().contains("kubepods"));
@@ -77,7 +90,8 @@ fn annotated_pods_get_their_reservation_and_one_that_does_not_fit_stays_pending(
     // With the agent gone, reservations hold and pods start.
     let attachments = shell("cat /sys/kernel/sched_ext/enable_seq");
     let place = |system: &str| {
-        let patch = json!({ "spec": { "template": { "spec": { "nodeSelector": { "kubernetes.io/os": system } } } } });
+        let patch =
+            json!({ "spec": { "template": { "spec": { "nodeSelector": { "kubernetes.io/os": system } } } } });
         kubectl(&format!("--namespace pathwarden patch daemonset pathwarden --patch '{patch}'"));
     };
     place("none");

@@ -13,7 +13,9 @@ fn assert_held(name: &str) {
 fn a_docker_container_is_followed_by_name_and_by_label() {
     let _host = Host::start();
     shell(&format!("systemctl start docker; docker load --input {}", prepared("images/sleeper.tar")));
-    let run = format!("docker run --detach --network none --stop-timeout 0 --name web --label app=shop --entrypoint sh sleeper {SPIN}");
+    let run = format!(
+        "docker run --detach --network none --stop-timeout 0 --name web --label app=shop --entrypoint sh sleeper {SPIN}"
+    );
     shell(&run);
     assert!(pathctl(&format!("create web container=web {HARD}")).succeeded().contains("active"));
     assert_held("web");

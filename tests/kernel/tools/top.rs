@@ -6,7 +6,9 @@ struct Terminal;
 
 impl Terminal {
     fn open() -> Self {
-        shell("LC_ALL=C.UTF-8 tmux -S /run/tmux -f /dev/null new-session -d -x 80 -y 24 'pathctl top --interval 500ms; echo ended $?; sleep 1000'");
+        shell(
+            "LC_ALL=C.UTF-8 tmux -S /run/tmux -f /dev/null new-session -d -x 80 -y 24 'pathctl top --interval 500ms; echo ended $?; sleep 1000'",
+        );
         Self
     }
 
@@ -53,7 +55,8 @@ fn top_shows_workloads_without_an_agent_and_their_names_stay_text() {
 #[test]
 fn top_finds_the_busy_one_among_4096_paths() {
     let lab = Lab::start();
-    let paths: String = (1..4096).map(|number| format!("[path.p{number:04}]\ncpu.reserve = \"100us/1s\"\n")).collect();
+    let paths: String =
+        (1..4096).map(|number| format!("[path.p{number:04}]\ncpu.reserve = \"100us/1s\"\n")).collect();
     lab.configure("paths.toml", &format!("[owner.shop]\n{paths}"));
     let agent = Agent::start();
     let _load = agent.path("web", "cpu.reserve=0.05 cpu.algorithm=hard owner=shop").spin(1);

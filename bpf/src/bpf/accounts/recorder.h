@@ -44,7 +44,8 @@ static inline int roll_call(void)
 	bpf_rcu_read_lock();
 	bpf_for_each(task, p, NULL, BPF_TASK_ITER_ALL_THREADS)
 		if (!p->__state)
-			record_task(BPF_CORE_READ_BITFIELD_PROBED(p, on_cpu) ? PW_IS_RUNNING : PW_IS_WAITING, p);
+			record_task(BPF_CORE_READ_BITFIELD_PROBED(p, on_cpu) ? PW_IS_RUNNING : PW_IS_WAITING,
+				    p);
 	bpf_rcu_read_unlock();
 	return 0;
 }

@@ -63,7 +63,11 @@ pub fn in_threads(threads: usize, step: fn()) -> ! {
 
 pub fn in_spells(start: Duration, spells: &[String]) -> ! {
     let time = |text| start + pathwarden_policies::units::parse_duration(text).unwrap();
-    let spells: Vec<_> = spells.iter().filter_map(|spell| spell.split_once('-')).map(|(from, to)| (time(from), time(to))).collect();
+    let spells: Vec<_> = spells
+        .iter()
+        .filter_map(|spell| spell.split_once('-'))
+        .map(|(from, to)| (time(from), time(to)))
+        .collect();
     for (from, to) in spells {
         sleep_until(from);
         while now() < to {
