@@ -17,6 +17,7 @@ pub struct Frame {
     pub protocol: u8,
     pub flags: u8,
     pub sequence: u32,
+    pub acknowledged: u32,
     pub tcp_options: Vec<u8>,
     pub payload: usize,
     /// The type of each VLAN tag. They are priority tags, which the stack takes without a device.
@@ -54,6 +55,7 @@ impl Frame {
             protocol: TCP,
             flags: SYN,
             sequence: 1000,
+            acknowledged: 1,
             tcp_options: Vec::new(),
             payload: 0,
             tags: Vec::new(),
@@ -66,20 +68,8 @@ impl Frame {
         let mut bytes = [self.source.port().to_be_bytes(), self.destination.port().to_be_bytes()].concat();
         if self.protocol == TCP {
             bytes.extend(self.sequence.to_be_bytes());
-            bytes.extend([
-                0,
-                0,
-                0,
-                1,
-                (5 + self.tcp_options.len() as u8 / 4) << 4,
-                self.flags,
-                255,
-                255,
-                0,
-                0,
-                0,
-                0,
-            ]);
+            bytes.extend(self.acknowledged.to_be_bytes());
+            bytes.extend([(5 + self.tcp_options.len() as u8 / 4) << 4, self.flags, 255, 255, 0, 0, 0, 0]);
             bytes.extend(&self.tcp_options);
         } else {
             bytes.extend([word(8 + self.payload), [0, 0]].concat());

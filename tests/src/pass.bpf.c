@@ -4,3 +4,9 @@ __attribute__((section("xdp.frags"), used)) int pass(void *context)
 {
 	return 2;
 }
+
+/* The far end of a link that nobody listens on. */
+__attribute__((section("xdp.frags"), used)) int sink(void *context)
+{
+	return 1;
+}

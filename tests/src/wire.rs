@@ -85,7 +85,13 @@ pub fn try_frame(program: &OwnedFd, frame: &[u8], repeat: i32) -> (bool, Duratio
     (options.retval == 1, Duration::from_nanos(options.duration.into()))
 }
 
-fn raw_socket(interface: &CStr) -> OwnedFd {
+fn attach_xdp(link: &str, program: &str) {
+    std::fs::write("/run/pass.o", include_bytes!(concat!(env!("OUT_DIR"), "/pass.bpf.o"))).unwrap();
+    shell(&format!("ip -force {link} xdpdrv object /run/pass.o program {program}"));
+}
+
+/// It hears frames of `protocol`, and none with zero.
+fn raw_socket(interface: &CStr, protocol: u16) -> OwnedFd {
     within("world", || {
         let raw = net::socket_with(AddressFamily::PACKET, SocketType::RAW, net::SocketFlags::CLOEXEC, None)
             .unwrap();
@@ -93,6 +99,7 @@ fn raw_socket(interface: &CStr) -> OwnedFd {
         let bound = unsafe {
             let mut address: libc::sockaddr_ll = std::mem::zeroed();
             address.sll_family = libc::AF_PACKET as u16;
+            address.sll_protocol = protocol.to_be();
             address.sll_ifindex = libc::if_nametoindex(interface.as_ptr()) as i32;
             libc::bind(raw.as_raw_fd(), (&raw const address).cast(), size_of_val(&address) as u32)
         };
@@ -127,7 +134,7 @@ impl Wire {
                 address add 2001:db8:a::a dev far nodad
                 address add 2001:db8:b::a dev far nodad'",
         );
-        let wire = Self { raw: raw_socket(c"far") };
+        let wire = Self { raw: raw_socket(c"far", 0) };
         // Until the link has come up and the neighbours have met, packets are lost.
         for client in TRUSTED {
             let is_refused = || {
@@ -141,13 +148,31 @@ impl Wire {
 
     /// Attaches somebody else's XDP program to `near`.
     pub fn occupy_xdp(&self) {
-        std::fs::write("/run/pass.o", include_bytes!(concat!(env!("OUT_DIR"), "/pass.bpf.o"))).unwrap();
-        shell("ip link set near xdpdrv object /run/pass.o section xdp.frags");
+        attach_xdp("link set near", "pass");
+    }
+
+    /// Gives `far` the XDP program `pass` or `sink`. Without one it loses what XDP sends back.
+    pub fn listen_with(&self, program: &str) {
+        attach_xdp("-n world link set far", program);
+    }
+
+    /// Sends a segment, and returns the TCP header of the first reply to its port.
+    pub fn reply_to(&self, frame: &Frame) -> Option<Vec<u8>> {
+        let ear = raw_socket(c"far", libc::ETH_P_ALL as u16);
+        sockopt::set_socket_timeout(&ear, sockopt::Timeout::Recv, Some(ms(50))).unwrap();
+        self.send(frame);
+        let (at, mut heard) = (if frame.source.is_ipv4() { 34 } else { 54 }, [0; 200]);
+        while let Ok((length, _)) = net::recv(&ear, &mut heard, net::RecvFlags::empty()) {
+            if length >= at + 20 && heard[at + 2..at + 4] == frame.source.port().to_be_bytes() {
+                return Some(heard[at..length].to_vec());
+            }
+        }
+        None
     }
 
     /// Sends frames from another of the world's interfaces.
     pub fn aim(&mut self, interface: &CStr) {
-        self.raw = raw_socket(interface);
+        self.raw = raw_socket(interface, 0);
     }
 
     /// A frame that the far end drops is no error.

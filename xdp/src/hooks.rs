@@ -25,6 +25,8 @@ pub struct Wants {
     pub ceilings: bool,
     pub fronts: BTreeSet<u32>,
     pub hook: Hook,
+    /// Whether the front is to send cookies.
+    pub answers: bool,
     /// The rate to hold each link to.
     pub shapers: BTreeMap<u32, ByteRate>,
 }
@@ -43,14 +45,44 @@ fn unlink(pin: &Path) -> Result<()> {
     Ok(())
 }
 
+/// What an interface's driver says of its XDP hook.
+pub struct Driver {
+    pub has_xdp: bool,
+    pub is_taken: bool,
+    /// For a virtual device, whether its peer takes what XDP sends back.
+    pub sends_frames: bool,
+}
+
+impl Driver {
+    pub fn of(interface: u32) -> Result<Self> {
+        // NETDEV_XDP_ACT_BASIC and NETDEV_XDP_ACT_NDO_XMIT.
+        const BASIC: u64 = 1;
+        const TRANSMITS: u64 = 4;
+        let mut found = libbpf_sys::bpf_xdp_query_opts {
+            sz: size_of::<libbpf_sys::bpf_xdp_query_opts>() as _,
+            ..Default::default()
+        };
+        // SAFETY: it writes within the size that the options state.
+        checked(unsafe { libbpf_sys::bpf_xdp_query(interface.cast_signed(), 0, &mut found) })?;
+        Ok(Self {
+            has_xdp: found.feature_flags & BASIC != 0,
+            is_taken: found.attach_mode != 0,
+            sends_frames: found.feature_flags & TRANSMITS != 0,
+        })
+    }
+}
+
 impl Gate {
     fn pin(&self, program: &str, interface: u32) -> PathBuf {
         self.pins.join(format!("link-{program}-{interface}"))
     }
 
     fn link(&self, name: &str, interface: u32, kind: u32) -> Result<PathBuf> {
-        let (program, pin) =
-            (Program::fd_from_pinned_path(self.folder.join(name))?, self.pin(name, interface));
+        self.link_at(self.pin(name, interface), name, interface, kind)
+    }
+
+    fn link_at(&self, pin: PathBuf, name: &str, interface: u32, kind: u32) -> Result<PathBuf> {
+        let program = Program::fd_from_pinned_path(self.folder.join(name))?;
         let is_updated = open(&pin).is_some_and(|link| {
             let (link, program) = (link.as_fd().as_raw_fd(), program.as_raw_fd());
             // SAFETY: it takes two descriptors and no options.
@@ -67,9 +99,15 @@ impl Gate {
     }
 
     /// Another program on the XDP hook makes the kernel refuse ours, and stays.
-    fn link_front(&self, interface: u32, hook: Hook) -> Result<PathBuf> {
-        let native = (hook == Hook::Xdp).then(|| self.link("front_xdp", interface, BPF_XDP).ok()).flatten();
-        native.map_or_else(|| self.link("front_tcx", interface, BPF_TCX_INGRESS), Ok)
+    fn link_front(&self, interface: u32, Wants { hook, answers, .. }: &Wants) -> Result<Vec<PathBuf>> {
+        // First, so that no cookie comes back to nothing.
+        let finisher = answers.then(|| self.link("finisher", interface, BPF_TCX_INGRESS)).transpose()?;
+        let program = if *answers { "front_answering" } else { "front_xdp" };
+        let link_native = || self.link_at(self.pin("front_xdp", interface), program, interface, BPF_XDP).ok();
+        match (*hook == Hook::Xdp).then(link_native).flatten() {
+            Some(front) => Ok(finisher.into_iter().chain([front]).collect()),
+            None => Ok(vec![self.link("front_tcx", interface, BPF_TCX_INGRESS)?]),
+        }
     }
 
     fn link_shaper(&self, interface: u32, rate: ByteRate) -> Result<PathBuf> {
@@ -93,12 +131,13 @@ impl Gate {
             );
         }
         let mut failures = BTreeMap::new();
-        let fronts =
-            wants.fronts.iter().map(|&interface| (interface, self.link_front(interface, wants.hook)));
-        let shapers =
-            wants.shapers.iter().map(|(&interface, &rate)| (interface, self.link_shaper(interface, rate)));
+        let fronts = wants.fronts.iter().map(|&interface| (interface, self.link_front(interface, wants)));
+        let shapers = wants
+            .shapers
+            .iter()
+            .map(|(&interface, &rate)| (interface, self.link_shaper(interface, rate).map(|pin| vec![pin])));
         for (interface, linked) in fronts.chain(shapers) {
-            kept.extend(linked.map_err(|error| failures.insert(interface, error)));
+            kept.extend(linked.map_err(|error| failures.insert(interface, error)).unwrap_or_default());
         }
         for (interface, _) in
             self.links.entries().into_iter().filter(|link| !wants.shapers.contains_key(&link.0))

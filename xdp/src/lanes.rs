@@ -51,7 +51,11 @@ fn translate(lane @ Lane { syn, input }: &Lane) -> gate_lane {
         bytes: byte_meter(input.bytes),
         capped: syn.half_open.is_some().into(),
         half_open: syn.half_open.unwrap_or(0) as u32,
-        cookies: (syn.overflow == Overflow::Cookie && !syn.count_only).into(),
+        cookies: match syn.overflow {
+            Overflow::Cookie if !syn.count_only => intf::gate_cookies_KERNEL_COOKIES,
+            Overflow::XdpCookie if !syn.count_only => intf::gate_cookies_OUR_COOKIES,
+            _ => intf::gate_cookies_NO_COOKIES,
+        },
         drops: VERDICTS.iter().filter(|(verdict, _)| lane.drops(*verdict)).map(|(_, bit)| 1 << bit).sum(),
         ..Plain::zeroed()
     }

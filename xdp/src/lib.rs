@@ -11,7 +11,7 @@ mod penalties;
 mod sources;
 mod table;
 
-pub use hooks::Wants;
+pub use hooks::{Driver, Wants};
 pub use intf::gate_plea as Plea;
 pub use load::{Gate, Pleas};
 pub use paths::{Observed, Posting};

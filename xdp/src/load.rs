@@ -13,6 +13,7 @@ use pathwarden_policies::PathName;
 use pathwarden_policies::network::{ClassName, Sources};
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::Read;
 use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
@@ -46,6 +47,11 @@ fn load(pins: &Path, folder: &Path, interrupts: &MapHandle) -> Result<()> {
     let mut object = MaybeUninit::uninit();
     let mut open = GateSkelBuilder::default().open(&mut object)?;
     open.maps.interrupts.reuse_fd(interrupts.as_fd())?;
+    let mut key = [0; 16];
+    fs::File::open("/dev/urandom")?.read_exact(&mut key)?;
+    let key = u128::from_ne_bytes(key);
+    open.maps.rodata_data.as_mut().context("the gate has no constants")?.cookie_key =
+        [key as u64, (key >> 64) as u64];
     let draft = pins.join("draft");
     let _ = fs::remove_dir_all(&draft);
     fs::create_dir_all(&draft)?;

@@ -11,7 +11,7 @@ pub use rules::{InputRule, Lane, NetSettings, Overflow, SynRule, Verdict};
 pub use sources::{ClassName, MAX_CLASSES, MAX_PREFIXES, Sources, number_of};
 
 use crate::units::parse_word;
-use crate::{Invalid, KeyError, Keys, PathName, PathSettings, invalid};
+use crate::{Invalid, KeyError, Keys, PathName, PathSettings, Settings, invalid};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use strum::{Display, EnumIter};
@@ -74,6 +74,15 @@ impl NetworkSettings {
             .filter(|(_, settings)| settings.is_gated())
             .try_for_each(|(name, settings)| ledger.add(name, &settings.net).map_err(|fault| (name, fault)))
     }
+
+    /// Checks what every match of a path with `each` would be given, since there may be none yet.
+    pub fn check_each(&self, name: &PathName, keys: &Keys, settings: &PathSettings) -> Result<(), Invalid> {
+        if !settings.each {
+            return Ok(());
+        }
+        let model = PathSettings::from_keys(&keys.clone().without("each")).map_err(|error| error.reason)?;
+        self.check(std::iter::once((name, &model)), self.link_rate).map_err(|(_, fault)| fault)
+    }
 }
 
 /// What the paths so far have asked for.
@@ -97,6 +106,11 @@ impl<'a> Claims<'a, '_> {
             invalid!(
                 "\"{name}\" has rules for the class \"{class}\", which no network.class defines; there are {}",
                 known.join(", ")
+            );
+        }
+        if net.answers_in_xdp() && (self.network.interfaces.is_empty() || self.network.hook == Hook::Tcx) {
+            invalid!(
+                "\"{name}\" cannot use xdp-cookie: name an interface in network.interfaces, and leave network.hook at xdp"
             );
         }
         for &endpoint in &net.listen {
@@ -144,6 +158,7 @@ mod tests {
             ("net.listen = [\"tcp/80\"]", "net.listen = [\"TCP/80\"]", "path \"a\" has tcp/80"),
             ("net.listen = [\"tcp/80\"]", "net.listen = \"tcp/192.0.2.1:80\"", "path \"a\" has tcp/80"),
             ("net.listen = [\"udp/[::1]:53\"]", "net.listen = [\"udp/53\"]", "path \"a\" has udp/[::1]:53"),
+            ("", "unit = 'x*'\neach = true\nnet.syn.trustd.rate = '5/s'", "which no network.class defines"),
             ("", "net.syn.partnres.rate = \"5/s\"", "which no network.class defines"),
             (
                 "net.egress.reserve = \"5MB/s\"",

@@ -14,10 +14,11 @@ const MAX_ENDPOINTS: usize = 16;
 
 /// What becomes of a SYN when its class has all the half-open connections that it may.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Display, EnumIter)]
-#[strum(serialize_all = "lowercase")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Overflow {
     #[default]
     Cookie,
+    XdpCookie,
     Drop,
 }
 
@@ -83,7 +84,7 @@ impl Lane {
         match verdict {
             Verdict::OverSynRate => syn.rate.is_some(),
             Verdict::OverHalfOpen => syn.half_open.is_some(),
-            Verdict::Cookie => syn.half_open.is_some() && syn.overflow == Overflow::Cookie,
+            Verdict::Cookie => syn.half_open.is_some() && syn.overflow != Overflow::Drop,
             Verdict::OverPacketRate => input.packets.is_some(),
             Verdict::OverByteRate => input.bytes.is_some(),
             Verdict::Admitted | Verdict::Passed | Verdict::Stopped => false,
@@ -127,6 +128,10 @@ impl Lane {
 }
 
 impl NetSettings {
+    pub fn answers_in_xdp(&self) -> bool {
+        self.lanes.values().any(|lane| lane.syn.overflow == Overflow::XdpCookie)
+    }
+
     pub fn parse_penalty(text: &str) -> Result<Duration, Invalid> {
         match parse_duration(text)? {
             span if (1..=30 * 86_400).contains(&span.as_secs()) => Ok(span),

@@ -1,26 +1,12 @@
-use super::{host, packets_in_the_stack};
+use super::{cookie_setting, host, packets_in_the_stack, served};
 use pathwarden_tests::frames::{ACK, Frame, RST};
-use pathwarden_tests::wire::{STRANGERS, TRUSTED, Wire, exchange, forged, half_open, within};
+use pathwarden_tests::wire::{STRANGERS, TRUSTED, exchange, forged, half_open, within};
 use pathwarden_tests::*;
 use rustix::process::Signal;
 use std::net::IpAddr;
 use std::thread::sleep;
 
 const CAP: &str = "net.syn.untrusted.half_open=64";
-
-fn cookie_setting() -> String {
-    std::fs::read_to_string("/proc/sys/net/ipv4/tcp_syncookies").unwrap().trim().to_owned()
-}
-
-/// How many of `attempts` get a page.
-fn served(wire: &Wire, clients: &[IpAddr], port: u16, attempts: usize) -> usize {
-    clients
-        .iter()
-        .cycle()
-        .take(attempts)
-        .filter(|&&client| (sleep(ms(5)), wire.fetches(client, port)).1)
-        .count()
-}
 
 #[test]
 fn under_a_forged_flood_nginx_holds_64_half_open_and_serves_honest_clients() {
@@ -105,7 +91,9 @@ fn cookies_work_with_mptcp_a_strict_firewall_nat_and_a_container() {
     agent.end(Signal::KILL);
     pathctl("off").succeeded();
     assert_eq!([cookie_setting(), within("box", cookie_setting)], ["1", "1"]);
-    shell("nft flush ruleset; echo 0 >/proc/sys/net/ipv4/ip_forward");
+    shell(
+        "nft flush ruleset; echo 0 >/proc/sys/net/ipv4/ip_forward; echo 1 >/proc/sys/net/netfilter/nf_conntrack_tcp_loose",
+    );
 }
 
 #[test]

@@ -7,3 +7,12 @@ mod rules;
 
 pub use machine::{Machine, Supply};
 pub use rules::Queue;
+
+/// The keyed hash in the gate's cookies.
+pub fn siphash([first, second]: [u64; 2], words: &[u64]) -> u64 {
+    unsafe extern "C" {
+        fn siphash_of(key0: u64, key1: u64, words: *const u64, count: u64) -> u64;
+    }
+    // SAFETY: it reads that many words.
+    unsafe { siphash_of(first, second, words.as_ptr(), words.len() as u64) }
+}

@@ -45,26 +45,27 @@ static inline bool turn_away(const struct packet *packet, bool syn, u32 packets)
 	return true;
 }
 
-static inline bool front_drops(void *start, void *end, u32 packets)
+static inline bool front_drops(struct packet *packet, void *start, void *end, u32 packets)
 {
-	struct packet packet;
-
-	return READ_FRAME(&packet, start, end,
-			  packet.syn ? turn_away(&packet, true, packets) :
-				       tables.host.watches_all && turn_away(&packet, false, packets));
+	return READ_FRAME(packet, start, end,
+			  packet->syn ? turn_away(packet, true, packets) :
+					tables.host.watches_all && turn_away(packet, false, packets));
 }
 
 SEC("xdp.frags")
 int front_xdp(struct xdp_md *context)
 {
-	return front_drops((void *)(long)context->data, (void *)(long)context->data_end, 1) ? XDP_DROP :
-											      XDP_PASS;
+	void *start = (void *)(long)context->data, *end = (void *)(long)context->data_end;
+	struct packet packet;
+
+	return front_drops(&packet, start, end, 1) ? XDP_DROP : XDP_PASS;
 }
 
 SEC("tcx/ingress")
 int front_tcx(struct __sk_buff *context)
 {
 	void *start = (void *)(long)context->data, *end = (void *)(long)context->data_end;
+	struct packet packet;
 
-	return front_drops(start, end, context->gso_segs ?: 1) ? TCX_DROP : TCX_NEXT;
+	return front_drops(&packet, start, end, context->gso_segs ?: 1) ? TCX_DROP : TCX_NEXT;
 }

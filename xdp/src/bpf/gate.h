@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
  * The gate, just before the socket: after reassembly, the firewall and NAT, in any namespace. It
- * alone pays meters and claims slots, so a rule holds however a packet came.
+ * pays meters and claims slots, so a rule holds however a packet came.
  */
 #pragma once
 
@@ -46,7 +46,8 @@ static inline enum gate_verdict admit(struct gate_lane *lane, u32 lane_index, st
 	struct net *namespace = listener->__sk_common.skc_net.net;
 
 	if (lane->capped && !claim_slot(lane_index, (u64)listener, now_ns)) {
-		if (!lane->cookies)
+		/* If the front has only just let it by, it will answer when the SYN is sent again. */
+		if (!lane->cookies || now_ns < lane->has_room_until_ns)
 			return OVER_HALF_OPEN;
 		ask_for_cookies(lane, namespace, now_ns);
 		if (!sends_cookies(namespace))
@@ -109,9 +110,6 @@ int gate(struct __sk_buff *context)
 	count(index, verdict, packets);
 	if (stopped || lane->drops & 1 << verdict)
 		return DROP;
-	if (opens)
-		pay_within(&lane->syns, 1, now_ns);
-	pay_within(&lane->packets, packets, now_ns);
-	pay_within(&lane->bytes, context->len, now_ns);
+	lane_pay(lane, opens, packets, context->len, now_ns);
 	return PASS;
 }

@@ -17,6 +17,8 @@
 #define FULL_NS (20 * MSEC)
 #define ASK_EVERY_NS (250 * MSEC)
 #define ALWAYS_COOKIES 2
+/* In place of a listener: find a free slot, and leave it so. */
+#define ONLY_LOOK 0
 
 struct claim {
 	u64 listener; /* zero without a claim */
@@ -97,6 +99,8 @@ static inline bool claim_slot(u32 lane_index, u64 listener, u64 now_ns)
 		barrier();
 		if (slot_is_held(slot, turn, now_ns))
 			continue;
+		if (listener == ONLY_LOOK)
+			return true;
 		next = later(turn + 2, now_ns) | 1;
 		if (__sync_val_compare_and_swap(&slot->turn, turn, next) != turn)
 			continue;

@@ -42,6 +42,12 @@ enum gate_verdict {
 	NR_VERDICTS,
 };
 
+enum gate_cookies {
+	NO_COOKIES,
+	KERNEL_COOKIES,
+	OUR_COOKIES,
+};
+
 struct gate_name {
 	u8 text[NAME_BYTES];
 };
@@ -75,7 +81,8 @@ struct gate_lane {
 	u32 cookies;
 	u32 drops; /* a bit for each verdict that is enforced */
 	u64 cursor;
-	u64 padding[2];
+	u64 answering_until_ns;
+	u64 has_room_until_ns;
 };
 
 struct gate_path {

@@ -43,6 +43,14 @@ static inline void pay_within(struct gate_meter *meter, u64 units, u64 now_ns)
 		meter_pay(meter, units, now_ns);
 }
 
+static inline void lane_pay(struct gate_lane *lane, bool syn, u32 packets, u32 bytes, u64 now_ns)
+{
+	if (syn)
+		pay_within(&lane->syns, 1, now_ns);
+	pay_within(&lane->packets, packets, now_ns);
+	pay_within(&lane->bytes, bytes, now_ns);
+}
+
 static inline void count(u32 lane_index, enum gate_verdict verdict, u32 packets)
 {
 	struct gate_counters *counted = entry_at(counters, lane_index);

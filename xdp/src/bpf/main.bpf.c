@@ -3,6 +3,7 @@
  * Admits each source class of each path separately, and shares out what paths send.
  *
  *   front   on named interfaces; finds the path by address and port, and drops early   front.h
+ *   answer  the same, and sends our own cookies                                        answer.h
  *   gate    at the socket; decides                                                     gate.h
  *   egress  ceilings at the socket, and floors on named interfaces                     egress.h
  *
@@ -12,7 +13,7 @@
 #include <bpf_experimental.h>
 #include <bpf/bpf_endian.h>
 
+#include "answer.h"
 #include "egress.h"
-#include "front.h"
 
 char _license[] SEC("license") = "GPL";

@@ -42,6 +42,14 @@ static inline struct gate_address of_ipv6(const struct in6_addr *address)
 	return (struct gate_address){ bpf_be64_to_cpu(halves[0]), bpf_be64_to_cpu(halves[1]) };
 }
 
+static inline void write_ipv6(void *to, const struct gate_address *address)
+{
+	u64 *halves = to;
+
+	halves[0] = bpf_cpu_to_be64(address->high);
+	halves[1] = bpf_cpu_to_be64(address->low);
+}
+
 static inline bool is_same(const struct gate_address *a, const struct gate_address *b)
 {
 	return a->low == b->low && a->high == b->high;

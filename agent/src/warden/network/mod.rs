@@ -1,11 +1,12 @@
 //! Keeping the gate in step with the paths and the interfaces. It is attached while a path needs it.
 
+mod answering;
 mod overflow;
 mod penalties;
 mod report;
 mod wiring;
 
-use super::owners::Terms;
+use super::terms::Terms;
 use super::{Path, Warden};
 use crate::inputs::Input;
 use crate::interfaces;
@@ -64,6 +65,8 @@ impl Warden {
         settings.check(paths, interfaces::slowest(settings)).map_err(|(name, fault)| {
             staged.get(name).unwrap_or_else(|| &self.paths[name]).definition.refusal(fault)
         })?;
+
+        self.check_answering(staged, settings)?;
 
         let floor = |path: &Path| path.settings().net.floor;
         let asks = |(name, path): &(&PathName, &Path)| floor(path) > self.paths.get(*name).and_then(floor);

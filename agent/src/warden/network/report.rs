@@ -39,6 +39,7 @@ impl Warden {
             .chain(interface_troubles)
             .cloned()
             .chain(fault)
+            .chain(self.answering_problem())
             .chain(gated.iter().filter_map(clash))
             .collect()
     }

@@ -20,6 +20,7 @@ pub(super) struct Wiring {
     hook: Hook,
     has_floors: bool,
     has_ceilings: bool,
+    pub answers: bool,
 }
 
 pub(super) fn rate_of(interface: &Interface) -> Result<ByteRate> {
@@ -44,6 +45,7 @@ impl Warden {
             hook: self.terms.network.hook,
             has_floors: any(|net| net.floor.is_some()),
             has_ceilings: any(|net| net.ceiling.is_some()),
+            answers: any(NetSettings::answers_in_xdp),
         };
         let Network { gate: Some((gate, _)), wiring: old, interface_troubles: troubles, rewire_at, .. } =
             &mut self.network
@@ -55,7 +57,12 @@ impl Warden {
         }
 
         troubles.clear();
-        let mut wants = Wants { ceilings: wiring.has_ceilings, hook: wiring.hook, ..Default::default() };
+        let mut wants = Wants {
+            ceilings: wiring.has_ceilings,
+            hook: wiring.hook,
+            answers: wiring.answers,
+            ..Default::default()
+        };
         let is_pacing = wiring.has_floors || wiring.has_ceilings;
         for interface @ Interface { name, index, .. } in &wiring.interfaces {
             wants.fronts.insert(*index);
