@@ -73,17 +73,22 @@ pub struct Scheduler {
 impl Scheduler {
     /// Opens the scheduler that this build pinned under `pins`, and introduces this process as its agent.
     pub fn open(pins: &Path) -> Result<Self> {
+        let scheduler = Self::inspect(pins)?;
+        scheduler.send(intf::pw_operation_PW_HELLO, |_| ())?;
+        Ok(scheduler)
+    }
+
+    /// Opens it beside a running agent.
+    pub fn inspect(pins: &Path) -> Result<Self> {
         let folder = pins_of_this_build(pins);
         std::fs::metadata(folder.join("scheduler"))?;
         let map = |name| MapHandle::from_pinned_path(folder.join(name));
-        let scheduler = Self {
+        Ok(Self {
             control: Program::fd_from_pinned_path(folder.join("control"))?,
             paths: map("paths")?,
             withheld: map("withheld")?,
             throttling: map("throttling")?,
-        };
-        scheduler.send(intf::pw_operation_PW_HELLO, |_| ())?;
-        Ok(scheduler)
+        })
     }
 
     fn send(&self, operation: pw_operation, fill: impl FnOnce(&mut pw_command)) -> io::Result<pw_command> {

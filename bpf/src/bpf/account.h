@@ -14,7 +14,17 @@
 		__type(value, value_type);            \
 	} name SEC(".maps")
 
-BY_CGROUP_ID(accounts, struct pw_account, PW_MAX_PATHS);
+#define STRIPES 16
+
+/* CPUs write to different lines. A tally for each CPU could not be allocated safely as paths come and go. */
+struct pw_striped_account {
+	struct pw_account account;
+	struct {
+		struct pw_tally tally;
+	} CACHE_LINE stripes[STRIPES];
+};
+
+BY_CGROUP_ID(accounts, struct pw_striped_account, PW_MAX_PATHS);
 
 /* The cgroup ids of accounts that the agent should read. The account says why. */
 struct {

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "holders.h"
-#include "observe.h"
 #include "wake.h"
 
 /* Bounds the work done in one go with interrupts off. */

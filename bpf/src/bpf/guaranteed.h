@@ -136,7 +136,6 @@ SUBPROG s32 guaranteed_select(task_t *task __arg_arena, s32 previous, u64 now_ns
 	path_t *path = task->path;
 	s32 best = -1, best_score = 0;
 
-	lock(&path->lock);
 	for (seat_t *seat = path->seats; seat && can_loop; seat = seat->next) {
 		s32 score = seat_would_run(seat, now_ns) ? 4 : path->algorithm == PW_HARD ? 2 : 0;
 
@@ -148,19 +147,29 @@ SUBPROG s32 guaranteed_select(task_t *task __arg_arena, s32 previous, u64 now_ns
 			best_score = score;
 		}
 	}
-	unlock(&path->lock);
 	return best;
 }
 
-/* Wakes the path's idle server on the locked @cpu, if it has one, and returns it. */
+static inline seat_t *idle_seat_on(path_t *path, cpu_t *cpu, u64 now_ns)
+{
+	for (seat_t *seat = path->seats; seat && can_loop; seat = seat->next)
+		if (seat->cpu == cpu && !seat->busy && now_ns < seat->server.ends_ns)
+			return seat;
+	return NULL;
+}
+
+/*
+ * Wakes the path's idle server on the locked @cpu, if it has one, and returns it. The first look is
+ * without the path's lock. A task for which that is wrong either runs anyway, or is offered again.
+ */
 static inline seat_t *guaranteed_wake_here(path_t *path, cpu_t *cpu, u64 now_ns)
 {
-	seat_t *seat;
+	seat_t *seat = idle_seat_on(path, cpu, now_ns);
 
+	if (!seat)
+		return NULL;
 	lock(&path->lock);
-	for (seat = path->seats; seat && can_loop; seat = seat->next)
-		if (seat->cpu == cpu && !seat->busy && now_ns < seat->server.ends_ns)
-			break;
+	seat = idle_seat_on(path, cpu, now_ns);
 	if (seat)
 		seat->busy = true;
 	unlock(&path->lock);

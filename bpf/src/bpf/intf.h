@@ -134,6 +134,13 @@ struct pw_traffic {
 	u64 packets;
 };
 
+/* What packets and interrupts add to an account. */
+struct pw_tally {
+	u64 interrupted_ns;
+	u64 receiving_ns;
+	struct pw_traffic received, sent;
+};
+
 enum pw_population {
 	PW_UNCHANGED, /* since the account was opened */
 	PW_EMPTY,
@@ -155,9 +162,7 @@ struct pw_account {
 	u64 population;
 	u64 spells;
 	u64 spell_began_ns;
-	u64 interrupted_ns;
-	u64 receiving_ns;
-	struct pw_traffic received, sent;
+	struct pw_tally tally; /* summed from its stripes when it is read */
 	u64 ipc_objects;
 	u64 ipc_size[PW_NR_IPC_KINDS]; /* semaphores, queues and bytes */
 	u64 abandoned_sockets;

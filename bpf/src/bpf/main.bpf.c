@@ -10,7 +10,7 @@
  * Tasks wait in our own queues (state.h), and reach the kernel's local queue one at a time, just
  * before they run.
  *
- * Known weaknesses: the threads of one reserved path share a lock, and a CPU passes over tasks
+ * Known weaknesses: the servers of one reserved path share a lock, and a CPU passes over tasks
  * that may not use it one by one.
  */
 #include <scx/common.bpf.h>
@@ -204,7 +204,7 @@ void BPF_STRUCT_OPS(pw_stopping, struct task_struct *p, bool runnable)
 	unlock(&cpu->lock);
 
 	if (task->uncounted_wait_ns)
-		count_wake(task);
+		count_prompt_wake(task, cpu->settled_at_ns);
 	/* With slice left, it would wait behind a real-time task where no other CPU could take it. */
 	if (runnable)
 		p->scx.slice = 0;
@@ -335,6 +335,7 @@ void BPF_STRUCT_OPS(pw_exit_task, struct task_struct *p, struct scx_exit_task_ar
 		return;
 	*address = 0;
 	holder_forget(task);
+	task_set_account(task, 0);
 	IRQS_OFF({
 		task_withdraw(task);
 		task_rebind(task, NULL);

@@ -13,9 +13,10 @@
 /* An idle CPU looks at its waiting tasks at least this often. */
 #define HOUSEKEEPING_NS (4 * SEC_NS)
 
+/* Arming one writes to it on Linux 6.18. */
 struct pw_timer {
 	struct bpf_timer timer;
-};
+} CACHE_LINE;
 
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);

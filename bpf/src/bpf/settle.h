@@ -8,6 +8,8 @@
 
 /* A guaranteed turn may put a floor path one budget ahead, and this much for the tick's coarseness. */
 #define LEAD_SLACK_NS (8 * MSEC)
+/* A floor path can be on every CPU at once, so its time past its budget is counted in batches. */
+#define FAIR_BATCH_NS (100 * USEC)
 
 static inline void charge_server(seat_t *seat, u64 ran_ns)
 {
@@ -32,6 +34,12 @@ static inline void charge_excess(path_t *path, u64 ran_ns)
 	__sync_fetch_and_add(&path->counters.overrun_ns, ran_ns);
 	if (path->algorithm == PW_HARD)
 		__sync_fetch_and_add(&path->debt_ns, ran_ns);
+}
+
+static inline void post_fair_time(path_t *path, task_t *task)
+{
+	__sync_fetch_and_add(&path->counters.fair_ns, task->uncounted_fair_ns);
+	task->uncounted_fair_ns = 0;
 }
 
 /* Caps at or above @free_level are not drawn on. */
@@ -79,8 +87,8 @@ SUBPROG int settle(cpu_t *cpu __arg_arena, u64 runtime_ns, bool leaves)
 		reclaimed_charge(path, ran_ns);
 	else if (!reserved && !task_is_fair(task))
 		charge_excess(path, ran_ns);
-	else if (!reserved && path)
-		__sync_fetch_and_add(&path->counters.fair_ns, ran_ns);
+	else if (!reserved && path && (task->uncounted_fair_ns += ran_ns) >= FAIR_BATCH_NS)
+		post_fair_time(path, task);
 
 	if (weighed)
 		unweighed_ns = entity_charge(&task->fair, ran_ns,

@@ -24,6 +24,9 @@
 /* The shortest turn worth a switch. */
 #define MIN_SLICE_NS (50 * USEC)
 
+/* The buckets of the wake-up histogram that a task counts by itself for a while. */
+#define PROMPT_BUCKETS 3
+
 /* Below this are real-time tasks, and below zero deadline tasks. */
 #define FIRST_ORDINARY_PRIORITY 100
 
@@ -85,10 +88,11 @@ struct pw_group {
 	group_t *parent;
 	u64 id;
 	u64 cgroup; /* the kernel's, for its weight */
-	u64 references;
 	u32 level;
-	struct pw_cap cap CACHE_LINE;
-	u64 used_ns CACHE_LINE;
+	struct pw_cap cap;
+	/* Every switch reads what is above, so nothing that is written often may share its line. */
+	u64 references CACHE_LINE;
+	u64 used_ns;
 	u64 capped_used_ns;
 	/* Its place in the queue of the path above it, and that path while the place is in use. */
 	struct pw_entity inside CACHE_LINE;
@@ -108,10 +112,10 @@ struct pw_seat {
 /* A path with a reservation. */
 struct pw_path {
 	u64 serial;
-	u64 references;
 	u64 cgroup_id;
 	u32 level;
 	u32 algorithm;
+	seat_t *seats; /* changed under the lock; a reader without it may be misled, and must not mind */
 	struct pw_spec spec;
 
 	u32 lock CACHE_LINE;
@@ -119,12 +123,12 @@ struct pw_path {
 	u32 nr_stranded;
 	bool spare_busy;
 	bool removed;
-	seat_t *seats;
 	struct pw_entity queue; /* the waiting tasks of every CPU */
 
 	struct pw_server spare; /* under the reclaim lock */
 	u64 debt_ns;		/* run outside any server, for the next one to repay */
 	u64 reported_at_ns;
+	u64 references CACHE_LINE;
 	struct pw_counters counters;
 };
 
@@ -148,8 +152,12 @@ struct pw_task {
 	u64 hurried_ns;	       /* run in a hurry since its last proper turn */
 	u64 woke_at_ns;	       /* until it runs, if it has an account */
 	u64 uncounted_wait_ns; /* from then until it ran */
-	u64 account;	       /* the cgroup id of its path */
-	u64 meter;	       /* the same, if that has a CPU limit */
+	u64 uncounted_fair_ns;
+	u64 wakes_counted_at_ns;
+	u32 prompt_ns; /* the total and number of short waits since then */
+	u16 prompt_wakes[PROMPT_BUCKETS];
+	u64 account; /* the cgroup id of its path */
+	u64 meter;   /* the same, if that has a CPU limit */
 	u64 address;
 	s32 pid;
 	u32 state;

@@ -2,6 +2,7 @@
 /* A task's record: what it is bound to, and taking it out of the queues when that changes. */
 #pragma once
 
+#include "observe.h"
 #include "settle.h"
 #include "waiting.h"
 
@@ -49,11 +50,20 @@ static inline void task_rebind(task_t *task, path_t *path)
 	path_t *old = task->path;
 
 	if (path != old) {
+		if (old)
+			post_fair_time(old, task);
 		task->path = path;
 		task->queued.parent = NULL;
 		task->unqueued_ns = 0;
 	}
 	path_release(old);
+}
+
+static inline void task_set_account(task_t *task, u64 cgroup_id)
+{
+	if (task->prompt_ns)
+		post_prompt_wakes(task);
+	task->account = cgroup_id;
 }
 
 /* A signal or the freezer takes effect only when the task runs. */
@@ -99,7 +109,7 @@ SUBPROG int task_find_path(task_t *task __arg_arena, struct task_struct *p __arg
 	__sync_lock_test_and_set(&task->stale, 0);
 	task->system = p->flags & PF_KTHREAD || p->tgid == agent_tgid;
 	task_rebind(task, task->system ? NULL : path_hold_above(p, &cgroup_id));
-	task->account = cgroup_id;
+	task_set_account(task, cgroup_id);
 	if (meter_bind(task, p->tgid == 1 ? 0 : cgroup_id)) {
 		__sync_fetch_and_add(&host->halted.references, 1);
 		task_rebind(task, &host->halted);

@@ -38,3 +38,13 @@ static inline bool is_within(struct cgroup *start, u64 id)
 		cgroup = parent_of(cgroup);
 	return cgroup->kn->id == id;
 }
+
+static inline struct pw_tally *stripe_of(struct pw_account *account, u32 cpu)
+{
+	return &((struct pw_striped_account *)account)->stripes[cpu % STRIPES].tally;
+}
+
+static inline struct pw_tally *tally_here(struct pw_account *account)
+{
+	return stripe_of(account, bpf_get_smp_processor_id());
+}

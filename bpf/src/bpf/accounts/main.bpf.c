@@ -3,7 +3,7 @@
  * An account for each path, with what its cgroup's files do not count. This is apart from the
  * scheduler, so that it needs no sched_ext and goes on through an ejection.
  *
- * Known weakness: every CPU that handles a path's packets writes to its one account.
+ * Known weakness: beyond 16 CPUs, those that handle one path's packets share its stripes.
  */
 #include <bpf_experimental.h>
 #include <asm-generic/errno-base.h>
@@ -39,10 +39,10 @@ int BPF_PROG(population_changes, struct cgroup *cgroup, const char *name, int po
 static inline int open_account(u64 id)
 {
 	/* It is too large for the stack, and only the agent's loop comes here. */
-	static struct pw_account fresh;
+	static struct pw_striped_account fresh;
 	int error;
 
-	fresh.serial = bpf_ktime_get_ns();
+	fresh.account.serial = bpf_ktime_get_ns();
 	error = bpf_map_update_elem(&accounts, &id, &fresh, BPF_NOEXIST);
 	return error == -EEXIST ? 0 : error;
 }
@@ -60,6 +60,23 @@ static inline void set_limit(struct pw_account *account, enum pw_cpu_resource re
 	account->halted[resource] = false;
 	if (resource == PW_CPU_TIME)
 		account->spent = false;
+}
+
+static inline struct pw_tally sum_of_stripes(struct pw_account *account)
+{
+	struct pw_tally sum = {};
+
+	for (u32 cpu = 0; cpu < STRIPES; cpu++) {
+		struct pw_tally *stripe = stripe_of(account, cpu);
+
+		sum.interrupted_ns += stripe->interrupted_ns;
+		sum.receiving_ns += stripe->receiving_ns;
+		sum.received.bytes += stripe->received.bytes;
+		sum.received.packets += stripe->received.packets;
+		sum.sent.bytes += stripe->sent.bytes;
+		sum.sent.packets += stripe->sent.packets;
+	}
+	return sum;
 }
 
 SEC("syscall")
@@ -95,6 +112,7 @@ int errand(struct pw_errand *errand)
 		/* fall through */
 	case PW_READ:
 		errand->account = *account;
+		errand->account.tally = sum_of_stripes(account);
 		return 0;
 	case PW_LIMIT:
 		set_limit(account, PW_CPU_TIME, &errand->account.limits[PW_CPU_TIME]);

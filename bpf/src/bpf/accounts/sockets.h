@@ -26,7 +26,8 @@ static inline int count_packet(struct __sk_buff *context, bool sent)
 	if (!sent)
 		note_receipt(account ? id : 0);
 	if (account) {
-		struct pw_traffic *traffic = sent ? &account->sent : &account->received;
+		struct pw_traffic *traffic =
+			sent ? &tally_here(account)->sent : &tally_here(account)->received;
 
 		__sync_fetch_and_add(&traffic->bytes, context->len);
 		__sync_fetch_and_add(&traffic->packets, context->gso_segs ?: 1);

@@ -29,7 +29,7 @@ static inline void charge_receipts(struct pw_interrupts *here, u64 span_ns)
 		struct pw_account *account = account_on(here->receipts[at].cgroup_id);
 
 		if (account)
-			__sync_fetch_and_add(&account->receiving_ns,
+			__sync_fetch_and_add(&tally_here(account)->receiving_ns,
 					     span_ns * here->receipts[at].packets / here->packets);
 	}
 }
@@ -52,7 +52,7 @@ static inline int interrupt_ends(enum pw_interrupt kind)
 		__sync_fetch_and_add(&here->on_idle_ns, span_ns);
 	account = tasks_pay_for_interrupts() ? current_account(&id) : NULL;
 	if (account)
-		__sync_fetch_and_add(&account->interrupted_ns, span_ns);
+		__sync_fetch_and_add(&tally_here(account)->interrupted_ns, span_ns);
 	return 0;
 }
 
