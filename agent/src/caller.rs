@@ -1,7 +1,7 @@
 //! Who is at the other end of the control socket, by the kernel's word.
 
 use crate::cgroups;
-use crate::store::{Process, User};
+use crate::record::{Process, User};
 use nix::unistd::{Gid, Group, Uid};
 use pathwarden_policies::CgroupPath;
 use pathwarden_policies::owners::Credentials;

@@ -13,7 +13,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 use std::{fs, io};
-use walkdir::{DirEntryExt, WalkDir};
 
 pub use pathwarden_api::cgroups::*;
 
@@ -83,17 +82,21 @@ pub fn enable(cgroup: &CgroupPath, controller: &str) -> Result<()> {
 
 /// The folders of `cgroup` and of all below it, children first.
 pub fn subtree(cgroup: &CgroupPath) -> Vec<(PathBuf, CgroupId)> {
-    match fs::metadata(folder(cgroup)) {
+    fn gather(folder: PathBuf, found: &mut Vec<(PathBuf, CgroupId)>) {
+        let Ok(status) = fs::metadata(&folder) else { return };
         // With no children there is no need to list its many files.
-        Ok(leaf) if leaf.nlink() == 2 => vec![(folder(cgroup), leaf.ino())],
-        _ => {
-            let entries = WalkDir::new(folder(cgroup)).contents_first(true).into_iter().flatten();
-            entries
-                .filter(|entry| entry.file_type().is_dir())
-                .map(|entry| (entry.path().to_owned(), entry.ino()))
-                .collect()
+        if status.nlink() > 2 {
+            let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
+            let inner = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            Vec::from_iter(inner.map(|entry| entry.path()))
+                .into_iter()
+                .for_each(|inner| gather(inner, found));
         }
+        found.push((folder, status.ino()));
     }
+    let mut found = Vec::new();
+    gather(folder(cgroup), &mut found);
+    found
 }
 
 /// The ids in `file` of every cgroup in `cgroup`'s subtree.

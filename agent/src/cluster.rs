@@ -10,7 +10,7 @@ use pathwarden_api::host;
 use pathwarden_policies::units::parse_quantity;
 use pathwarden_policies::workloads::pods::{ANNOTATION, Claim, RESOURCE};
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufReader, Read};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -32,6 +32,8 @@ pub enum News {
 
 pub struct Cluster {
     pub claims: BTreeMap<String, Claim>,
+    /// The pods with claims that the present watch has told of.
+    listed: BTreeSet<String>,
     failures: BTreeMap<&'static str, String>,
     offers: Sender<u64>,
     offered: Option<u64>,
@@ -120,11 +122,16 @@ impl Cluster {
             }
         })?;
         let claims = store::read(&file()).unwrap_or_default();
-        Ok(Self { claims, failures: BTreeMap::new(), offers, offered: None })
+        Ok(Self { claims, listed: BTreeSet::new(), failures: BTreeMap::new(), offers, offered: None })
     }
 
     /// Returns whether any pod's claim has changed.
     pub fn hear(&mut self, news: News) -> bool {
+        if let News::Attempt(WATCHING, outcome) = &news {
+            // The rest were deleted while nobody watched.
+            let listed = std::mem::take(&mut self.listed);
+            self.claims.retain(|uid, _| outcome.is_err() || listed.is_empty() || listed.contains(uid));
+        }
         match news {
             News::Attempt(deed, Ok(())) => drop(self.failures.remove(deed)),
             News::Attempt(deed, Err(error)) => {
@@ -132,6 +139,8 @@ impl Cluster {
             }
             News::Pod(uid, claim) => {
                 self.failures.remove(WATCHING);
+                self.listed.remove(&uid);
+                self.listed.extend(claim.as_ref().map(|_| uid.clone()));
                 if self.claims.get(&uid) != claim.as_ref() {
                     self.claims.remove(&uid);
                     self.claims.extend(claim.map(|claim| (uid, claim)));

@@ -3,9 +3,10 @@
 
 use crate::ledger::Figures;
 use crate::now;
-use crate::reading::{denials_of, nanoseconds};
+use crate::reading::denials_of;
 use pathwarden_api::Measure::{self, *};
 use pathwarden_api::knobs::{Knob, Knobs};
+use pathwarden_bpf::plumbing::nanoseconds;
 use pathwarden_bpf::{Account, CgroupId, CpuLimit};
 use pathwarden_policies::limits::{Action, Breach, Finding, Limit, Limits, Resource, Unit};
 use serde::{Deserialize, Serialize};

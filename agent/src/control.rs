@@ -8,6 +8,7 @@ use crate::{now, survey};
 use anyhow::{Context, Result, ensure};
 use pathwarden_api::{Call, Events, Failure, INTERFACE, MAX_REQUEST_BYTES, Reply, host};
 use pathwarden_policies::Ending;
+use pathwarden_policies::config::EXCERPT;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::collections::HashMap;
@@ -102,7 +103,9 @@ impl Envelope {
 /// A command line or its output can hold a secret, and anyone may read settings and events.
 fn hide_commands(reply: &mut Value) {
     match reply {
-        Value::String(text) => text.truncate(text.find(QUOTATION).unwrap_or(text.len())),
+        Value::String(text) => {
+            [QUOTATION, EXCERPT].iter().for_each(|mark| text.truncate(text.find(mark).unwrap_or(text.len())))
+        }
         Value::Array(items) => items.iter_mut().for_each(hide_commands),
         Value::Object(fields) => fields.iter_mut().for_each(|(key, value)| match Ending::is_command(key) {
             true => *value = "(shown only to root)".into(),

@@ -1,6 +1,6 @@
 //! What a path or an owner is meant to be, from its file and its stored record together.
 
-use crate::store::{Birth, Kind, Provenance, Record};
+use crate::record::{Birth, Kind, Provenance, Record};
 use pathwarden_api::{Failure, Origin};
 use pathwarden_policies::config::{Entry, Location};
 use pathwarden_policies::{KeyError, Keys, PathSettings, Settings};

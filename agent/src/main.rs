@@ -19,6 +19,7 @@ mod metrics;
 mod options;
 mod reading;
 mod reclaim;
+mod record;
 mod recording;
 mod store;
 mod survey;

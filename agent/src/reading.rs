@@ -4,6 +4,7 @@ use crate::cgroups::{self, figures};
 use crate::ledger::{Figures, add};
 use crate::now;
 use pathwarden_api::Measure::{self, *};
+use pathwarden_bpf::plumbing::nanoseconds;
 use pathwarden_bpf::{Account, Accounts, CgroupId, Counters};
 use pathwarden_policies::CgroupPath;
 use pathwarden_policies::limits::{Limits, Resource};
@@ -123,10 +124,6 @@ impl Subject {
         }
         reading
     }
-}
-
-pub fn nanoseconds(time: Duration) -> u64 {
-    time.as_nanos() as u64
 }
 
 /// The totals and the levels that the hooks have counted.

@@ -3,12 +3,12 @@
 //! Every change replaces exactly one file, by rename, so a crash leaves the old or the new. A file
 //! that cannot be read is reported, and never written over.
 
+use crate::record::{Birth, Kind, Record};
 use anyhow::{Context, Result, ensure};
 use pathwarden_api::host::{self, unless_missing};
-use pathwarden_api::knobs::Knobs;
 use pathwarden_policies::config::SourceFile;
 use pathwarden_policies::owners::OwnerSettings;
-use pathwarden_policies::{Invalid, Keys, OwnerName, PathName, PathSettings, Settings};
+use pathwarden_policies::{Invalid, OwnerName, PathName, PathSettings, Settings};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -21,78 +21,6 @@ use std::str::FromStr;
 
 const VERSION: u32 = 1;
 const SCRATCH_PREFIX: &str = ".new-";
-
-/// Nanoseconds since 1970. When CPUs are short, older paths are admitted first.
-pub type Birth = u64;
-
-/// A process, told apart from a later one with its pid by the inode of its pidfd.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Process {
-    pub pid: i32,
-    pub inode: u64,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Kind {
-    /// From `pathctl create`.
-    Path,
-    /// From `pathctl owner create`.
-    Owner,
-    /// From `set` on a path or an owner in a file.
-    Override,
-    /// From `pathctl run`.
-    Job(Process),
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct User {
-    pub uid: u32,
-    pub gid: u32,
-}
-
-/// Where a path came from, as far as that bounds what it may do. All of it is absent for root's own.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Provenance {
-    pub maker: Option<u32>,
-    /// Who registered each hook and destructor, by its key.
-    pub registrars: BTreeMap<String, User>,
-    pub template: Option<PathName>,
-    /// The paths that a job's caller was in, or was started from. It ends with any of them.
-    pub parents: Vec<PathName>,
-    /// What the caller's cgroups allowed.
-    pub floor: Knobs,
-}
-
-impl Provenance {
-    fn is_absent(&self) -> bool {
-        *self == Self::default()
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Record {
-    pub kind: Kind,
-    pub born: Birth,
-    pub settings: Keys,
-    #[serde(default, skip_serializing_if = "Provenance::is_absent")]
-    pub provenance: Provenance,
-}
-
-impl Record {
-    pub fn new(kind: Kind, born: Birth, settings: Keys) -> Self {
-        Self { kind, born, settings, provenance: Provenance::default() }
-    }
-
-    /// `old`, or a new override, after `changes`. An override of nothing is no record.
-    pub fn changed(old: Option<&Self>, born: Birth, changes: &Keys) -> Option<Self> {
-        let mut record = old.cloned().unwrap_or(Self::new(Kind::Override, born, Keys::default()));
-        record.settings = record.settings.changed(changes);
-        (record.kind != Kind::Override || !record.settings.is_empty()).then_some(record)
-    }
-}
 
 /// A name that records are kept under.
 pub trait Name: Display + Ord + FromStr<Err = Invalid> {
@@ -248,6 +176,13 @@ impl Store {
             fs::rename(&file, file.with_extension("damaged"))?;
         }
         write(&file, config)
+    }
+
+    /// After a save, which replaces a damaged copy.
+    pub fn check_config_again(&mut self) {
+        if self.damaged.remove(&self.config_file()).is_some() {
+            self.good_config();
+        }
     }
 
     fn is_damaged(&self, file: &Path) -> bool {

@@ -98,6 +98,7 @@ pub fn answer(desk: &Desk, call: Call, caller: &Caller) -> Result<Found, Failure
         }
         Call::Status {} => json!(ask(desk, Warden::status)?),
         Call::GetInterfaceDescription { interface } => control::describe(interface)?,
-        _ => control::service_info(),
+        Call::GetInfo {} => control::service_info(),
+        _ => return Err(Failure::invalid("this call reads nothing")),
     }))
 }

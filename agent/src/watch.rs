@@ -15,9 +15,9 @@ const EVENT_FILES: [&str; 3] = ["cgroup.events", "memory.events.local", "pids.ev
 
 #[derive(Default)]
 pub struct Notices {
-    /// These came, went or had their limits changed, which bears on all below them.
+    /// These had their limits changed, which bears on all below them.
     pub subtrees: BTreeSet<CgroupPath>,
-    /// Those of them that came or went.
+    /// These came or went.
     pub folders: BTreeSet<CgroupPath>,
     /// These gained their first process, lost their last, or were denied memory or a thread.
     pub stirred: BTreeSet<CgroupPath>,
@@ -58,8 +58,9 @@ impl Watcher {
         }
     }
 
-    /// Follows `cgroup` and its ancestors to the directories that now have their names.
-    pub fn renew(&mut self, cgroup: &CgroupPath) {
+    /// Follows `cgroup` and its ancestors to the directories that now have their names, and says whether any was new.
+    pub fn renew(&mut self, cgroup: &CgroupPath) -> bool {
+        let mut any_was_new = false;
         let flags = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MODIFY | WatchFlags::ONLYDIR;
         for above in cgroup.lineage().collect::<Vec<_>>().into_iter().rev() {
             let Some(watch) = self.watches.get_mut(&above) else { continue };
@@ -71,8 +72,10 @@ impl Watcher {
             if old != added.ok() {
                 self.forget(old);
                 self.cgroups.extend(added.ok().map(|descriptor| (descriptor, above)));
+                any_was_new = true;
             }
         }
+        any_was_new
     }
 
     fn forget(&mut self, descriptor: Option<i32>) {
@@ -102,7 +105,6 @@ impl Watcher {
             let name = event.file_name().and_then(|name| name.to_str().ok());
             let (Some(cgroup), Some(name)) = (self.cgroups.get(&event.wd()), name) else { continue };
             if event.events().contains(ReadFlags::ISDIR) {
-                notices.subtrees.insert(cgroup.child(name));
                 notices.folders.insert(cgroup.child(name));
             } else if LIMIT_FILES.contains(&name) {
                 // A partition takes its CPUs from its siblings.

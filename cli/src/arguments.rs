@@ -42,7 +42,7 @@ Keys:
   destroy.deadline               How long each of those may take [default: 5s]
 
   net.syn.C.half_open    The most half-open connections from a source class C, such as untrusted
-  net.syn.C.overflow     What further SYNs get: cookie or drop [default: cookie]
+  net.syn.C.overflow     What further SYNs get: cookie, xdp-cookie or drop [default: cookie]
   net.syn.C.rate, .burst       SYNs from C (1000/s), and how many may come at once
   net.input.C.packets, .bytes  All that C may send it (5000/s, 10MB/s)
   net.syn.C.count_only, net.input.C.count_only  true: drop nothing, and count what would be

@@ -1,4 +1,4 @@
-use crate::units::{parse_duration, show_duration};
+use crate::units::{parse_duration, parse_word, show_duration};
 use crate::{Bandwidth, Invalid, MAX_CPUS, invalid};
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -6,8 +6,11 @@ use std::str::FromStr;
 use std::time::Duration;
 
 /// What a path may have once its budget is spent.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumIter,
+)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Algorithm {
     /// Its weighted share, where that is more.
     #[default]
@@ -20,25 +23,11 @@ pub enum Algorithm {
     Cbs,
 }
 
-impl Algorithm {
-    pub const ALL: [Self; 4] = [Self::Floor, Self::Hard, Self::Iris, Self::Cbs];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Floor => "floor",
-            Self::Hard => "hard",
-            Self::Iris => "iris",
-            Self::Cbs => "cbs",
-        }
-    }
-}
-
 impl FromStr for Algorithm {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let known = Self::ALL.into_iter().find(|known| known.name().eq_ignore_ascii_case(text.trim()));
-        known.ok_or_else(|| Invalid(format!("{text:?} is not an algorithm: use floor, hard, iris or cbs")))
+        parse_word(text, "an algorithm")
     }
 }
 

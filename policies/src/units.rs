@@ -150,7 +150,7 @@ impl FromStr for Bandwidth {
             "%" => BILLION / 100,
             "m" => BILLION / 1000,
             _ if parse_duration(text).is_ok() => {
-                invalid!("{0:?} is a time: give the period too, as in {0}/100ms", text.trim())
+                invalid!("{:?} is a time: give the period too, as in {number}{unit}/100ms", text.trim())
             }
             _ => invalid!("{:?} is not an amount of CPU: write 0.5, 500m, 50% or 5ms/10ms", text.trim()),
         };

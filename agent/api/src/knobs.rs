@@ -45,8 +45,7 @@ impl Knob {
     }
 
     fn text(self, cgroup: &CgroupPath) -> String {
-        let text = fs::read_to_string(cgroups::folder(cgroup).join(self.file()));
-        text.map_or_else(|_| "max".to_owned(), |text| text.trim().to_owned())
+        cgroups::read(cgroup, self.file()).map_or_else(|| "max".to_owned(), |text| text.trim().to_owned())
     }
 
     fn parse(self, text: &str) -> Option<u64> {
@@ -143,6 +142,10 @@ impl Loan {
         serde_json::from_slice(&fs::read(file).ok()?).ok()
     }
 
+    fn write(&self) -> io::Result<()> {
+        fs::write(loan_file(self.id, self.knob), serde_json::to_vec(self)?)
+    }
+
     /// A value that somebody else has set since stays. A unit's properties outlive its cgroup.
     fn repay(&self) -> io::Result<()> {
         let Self { cgroup, id, knob, original, set } = self;
@@ -167,13 +170,14 @@ pub fn tighten(cgroup: &CgroupPath, id: u64, knob: Knob, most: u64) -> io::Resul
     if standing.as_ref().is_some_and(|loan| loan.set == most) {
         return Ok(());
     }
-    let original = standing.map_or(present, |loan| loan.original);
+    let original = standing.as_ref().map_or(present, |loan| loan.original.clone());
     if knob.parse(&original).is_some_and(|own| own <= most) {
         return give_back(id, knob);
     }
     fs::create_dir_all(loans())?;
-    fs::write(file, serde_json::to_vec(&Loan { cgroup: cgroup.clone(), id, knob, original, set: most })?)?;
-    knob.turn(cgroup, &knob.spell(most))
+    Loan { cgroup: cgroup.clone(), id, knob, original, set: most }.write()?;
+    // With a note of a value that was never set, the one that stays would look like somebody else's.
+    knob.turn(cgroup, &knob.spell(most)).inspect_err(|_| drop(standing.map(|loan| loan.write())))
 }
 
 pub fn give_back(id: u64, knob: Knob) -> io::Result<()> {

@@ -3,10 +3,10 @@
 use super::Figures;
 use super::feed::add;
 use crate::now;
-use crate::reading::nanoseconds;
 use pathwarden_api::HostUse;
 use pathwarden_api::Measure::{CpuCleanupSeconds, CpuInterruptedSeconds, CpuUsageSeconds};
 use pathwarden_bpf::HostTime;
+use pathwarden_bpf::plumbing::nanoseconds;
 use procfs::CurrentSI;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;

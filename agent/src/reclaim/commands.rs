@@ -3,7 +3,7 @@
 use super::{DYING, Outcome, Victim};
 use crate::caller::exits;
 use crate::cgroups;
-use crate::store::User;
+use crate::record::User;
 use pathwarden_api::knobs::{self, Knobs};
 use pathwarden_policies::CgroupPath;
 use pathwarden_policies::units::show_duration;

@@ -3,7 +3,7 @@
 use super::{Path, Warden};
 use crate::caller::Caller;
 use crate::cgroups;
-use crate::store::{Kind, Record};
+use crate::record::{Kind, Record};
 use pathwarden_api::Failure;
 use pathwarden_api::knobs::Knob;
 use pathwarden_policies::owners::{Allowance, OwnerSettings};

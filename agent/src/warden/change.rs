@@ -1,8 +1,8 @@
 //! Changing what paths there are, all at once or not at all.
 
 use super::matching::Matches;
-use super::owners::Terms;
 use super::plan::Plan;
+use super::terms::Terms;
 use super::{Path, Warden};
 use crate::attachment::OFF;
 use crate::cgroups;
@@ -51,7 +51,7 @@ impl Warden {
         let matches = self.match_up(&mut edits, &terms, mode).map_err(Failure::refused)?;
         let gone = edits.iter().filter(|(_, definition)| definition.is_none());
         let released: Vec<PathName> = gone.map(|(name, _)| name.clone()).collect();
-        let staged = self.stage(edits, matches.as_ref())?;
+        let staged = self.stage(edits, matches.as_ref(), mode)?;
         let holdings = self.check_terms(&staged, &released, &terms, mode)?;
 
         let (old_terms, mut plan) = (std::mem::replace(&mut self.terms, terms), Plan::default());
@@ -129,6 +129,10 @@ impl Warden {
                 .tenancy
                 .check_path(name, path.settings())
                 .map_err(|error| path.definition.refusal(error))?;
+            terms
+                .network
+                .check_each(name, &path.definition.keys, path.settings())
+                .map_err(|error| path.definition.refusal(error))?;
             if self.paths.get(name).is_some_and(|old| {
                 old.is_own()
                     && path.is_own()
@@ -149,7 +153,12 @@ impl Warden {
     }
 
     /// Finds each new definition's cgroup, and checks that no two paths share one.
-    fn stage(&self, edits: Edits, matches: Option<&Matches>) -> Result<BTreeMap<PathName, Path>, Failure> {
+    fn stage(
+        &self,
+        edits: Edits,
+        matches: Option<&Matches>,
+        mode: Mode,
+    ) -> Result<BTreeMap<PathName, Path>, Failure> {
         let mut staged = BTreeMap::new();
         let mut claimed: BTreeMap<CgroupPath, &PathName> = BTreeMap::new();
         for (name, definition) in &edits {
@@ -162,7 +171,7 @@ impl Warden {
                     "cannot put \"{name}\" on cgroup {cgroup}: it belongs to path \"{holder}\""
                 )));
             }
-            if cgroups::folder(&cgroup).ancestors().any(std::path::Path::is_file) {
+            if mode != Mode::Lenient && cgroups::folder(&cgroup).ancestors().any(std::path::Path::is_file) {
                 return Err(Failure::invalid(format!("cgroup: {cgroup} names a file, not a cgroup")));
             }
             staged.insert(name.clone(), Path { definition, id: None, caps: cgroups::caps(&cgroup), cgroup });
@@ -200,6 +209,7 @@ impl Warden {
             .for_each(|name| self.unbook(name, plan));
 
         if reservable != self.book.reservable() {
+            plan.has_freed = true;
             let mut displaced = self.book.set_reservable(reservable);
             displaced.iter().for_each(|name| self.unbook(name, plan));
             displaced.retain(|name| !asking.contains_key(name));

@@ -2,10 +2,11 @@
 
 use super::Warden;
 use super::change::{Edits, Mode, Outcome};
-use super::owners::Terms;
+use super::terms::Terms;
 use crate::definition::{Definition, born_now};
 use crate::metrics::Endpoint;
-use crate::store::{GoodConfig, Record};
+use crate::record::Record;
+use crate::store::GoodConfig;
 use pathwarden_api::{Failure, files};
 use pathwarden_policies::PathName;
 use pathwarden_policies::config::{Config, SourceFile};
@@ -45,7 +46,12 @@ impl Warden {
             config.paths.keys().chain(self.paths.keys()).chain(self.records.keys()).collect();
         for name in names {
             let definition = define(name, &config, &good, self.records.get(name))?;
-            if definition.as_ref() != self.paths.get(name).map(|path| &path.definition) {
+            let old = self.paths.get(name).map(|path| &path.definition);
+            // One that has only moved in its file is no change.
+            let moved = old
+                .zip(definition.as_ref())
+                .map(|(old, new)| Definition { location: new.location.clone(), ..old.clone() });
+            if definition.as_ref() != moved.as_ref().or(old) {
                 edits.insert(name.clone(), definition);
             }
         }
@@ -74,7 +80,16 @@ impl Warden {
         };
         match (&outcome, mode) {
             (_, Mode::DryRun) => {}
-            (Ok(_), _) => (self.config, self.good_config, self.config_problem) = (config, good, None),
+            (Ok(_), _) => {
+                for (name, entry) in &config.paths {
+                    self.paths
+                        .get_mut(name)
+                        .into_iter()
+                        .for_each(|path| path.definition.location = Some(entry.location.clone()));
+                }
+                (self.config, self.good_config, self.config_problem) = (config, good, None);
+                self.store.check_config_again();
+            }
             (Err(_), _) => self.serve_metrics(old_address),
         }
         outcome

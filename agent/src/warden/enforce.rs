@@ -3,7 +3,7 @@
 //! Nothing here is a one-off command. A path's knobs, its limits in the scheduler and its end all
 //! follow from its settings and its breaches, so an agent that starts afresh arrives at the same.
 
-use super::reap::Verdict;
+use super::events::Verdict;
 use super::{Path, Warden};
 use crate::cgroups;
 use crate::conduct::{self, Sight, Spell};
@@ -167,8 +167,9 @@ impl Warden {
             outcome = Err(anyhow::anyhow!("it holds {shield}"));
         }
         let (cgroup, Some(tenure)) = (path.cgroup.clone(), self.tenures.get_mut(name)) else { return };
-        tenure.asked = Some(asked);
         let turned = turn(&cgroup, tenure.id, &mut tenure.turned, wanted);
+        // After a failure, the next reading tries again.
+        tenure.asked = turned.is_ok().then_some(asked);
         self.note_trouble(&cgroup, outcome.and(turned));
     }
 

@@ -136,13 +136,24 @@ impl Warden {
                 self.sample(&name);
             }
         }
-        let names: BTreeSet<_> =
-            notices.subtrees.iter().flat_map(|cgroup| self.paths_under(cgroup)).collect();
+        let under = |cgroups: &BTreeSet<_>| cgroups.iter().flat_map(|top| self.paths_under(top)).collect();
+        let [mut names, limited]: [BTreeSet<_>; 2] = [&notices.folders, &notices.subtrees].map(under);
+        // Most notices of a new cgroup are of one that we have just made, and looked at.
+        names.retain(|name| {
+            let path = &self.paths[name];
+            self.watcher.renew(&path.cgroup) || path.id.is_none() || path.id != cgroups::id(&path.cgroup)
+        });
+        names.extend(limited);
         if !names.is_empty() {
-            let mut plan = self.rebook(&names);
-            self.commit(&mut plan);
-            self.deploy(plan);
+            self.redeploy(&names);
         }
+    }
+
+    /// After a change to the cgroups of `names`.
+    pub(super) fn redeploy(&mut self, names: &BTreeSet<PathName>) {
+        let mut plan = self.rebook(names);
+        self.commit(&mut plan);
+        self.deploy(plan);
     }
 
     pub(super) fn rebook(&mut self, names: &BTreeSet<PathName>) -> Plan {

@@ -3,15 +3,15 @@
 
 use super::access::{check_additions, unknown_caller};
 use super::change::{Mode, Outcome};
+use super::events::Verdict;
 use super::measure::Look;
-use super::reap::Verdict;
 use super::{Remains, Warden};
 use crate::attachment::OFF;
 use crate::caller::Caller;
 use crate::cgroups;
 use crate::definition::born_now;
 use crate::inputs::Input;
-use crate::store::{Kind, Process, Record};
+use crate::record::{Kind, Process, Record};
 use anyhow::{Context, bail};
 use pathwarden_api::knobs::Knob;
 use pathwarden_api::{Failure, Job};
@@ -32,6 +32,10 @@ pub(super) fn check_keys(keys: &Keys) -> Result<(), Failure> {
 impl Warden {
     pub(super) fn is_job(&self, name: &PathName) -> bool {
         self.records.get(name).is_some_and(|record| matches!(record.kind, Kind::Job(_)))
+    }
+
+    pub(super) fn jobs_of(&self, template: &PathName) -> u64 {
+        self.instances.get(template).into_iter().flat_map(|owners| owners.values()).sum()
     }
 
     fn is_free(&self, name: &PathName) -> bool {
@@ -59,7 +63,7 @@ impl Warden {
             message: format!("there is no template \"{name}\"; `pathctl list` shows those there are"),
         };
         let template = self.terms.templates.get(name).ok_or_else(missing)?;
-        let running: u64 = self.instances.get(name).into_iter().flat_map(|owners| owners.values()).sum();
+        let running = self.jobs_of(name) + self.matches.pods_of(name);
         if template.settings.concurrency.is_some_and(|most| running >= most) {
             return Err(Failure::refused(format!(
                 "template \"{name}\" has {running} running, which is its concurrency"
@@ -110,7 +114,9 @@ impl Warden {
         let trouble =
             [&path.cgroup, &owner].into_iter().find_map(|cgroup| self.troubles.get(cgroup)).cloned();
         let unbounded = (self.is_off && !caller.is_root()).then(|| OFF.to_owned());
-        if let Some(reason) = path.reservation().and(self.attachment.absence()).or(trouble).or(unbounded) {
+        if let Some(reason) =
+            path.reservation().and(self.attachment.absence()).or(trouble).or(self.lapse(path)).or(unbounded)
+        {
             bail!(reason);
         }
         // The kernel lets a process move in past pids.max.

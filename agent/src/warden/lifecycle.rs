@@ -2,8 +2,8 @@
 
 use super::Warden;
 use super::change::{Edits, Mode};
-use super::owners::Terms;
 use super::plan::Plan;
+use super::terms::Terms;
 use crate::Options;
 use crate::accounting::Accounting;
 use crate::attachment::Attachment;

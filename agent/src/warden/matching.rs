@@ -6,7 +6,7 @@
 
 use super::Warden;
 use super::change::Edits;
-use super::owners::Terms;
+use super::terms::Terms;
 use crate::cluster::Cluster;
 use crate::definition::Definition;
 use crate::directory::Directory;
@@ -28,6 +28,14 @@ pub(super) struct Matches {
     pub problems: Vec<String>,
     /// The edits that nobody asked for. Those that do not fit wait, and refuse nothing.
     pub implied: BTreeSet<PathName>,
+    /// How many have a path from each template.
+    pods: BTreeMap<PathName, u64>,
+}
+
+impl Matches {
+    pub(super) fn pods_of(&self, template: &PathName) -> u64 {
+        self.pods.get(template).copied().unwrap_or(0)
+    }
 }
 
 pub(super) struct Matcher<'a> {
@@ -177,7 +185,7 @@ impl<'a> Matcher<'a> {
             .get(&source)
             .ok_or_else(|| Invalid(format!("there is no template \"{source}\"")))?;
         claim.check(&source, &template.settings)?;
-        let running = self.found.sources.values().filter(|other| **other == source).count() as u64;
+        let running = self.found.pods_of(&source) + self.warden.jobs_of(&source);
         if template.settings.concurrency.is_some_and(|most| running >= most) {
             return Err(Invalid(format!("template \"{source}\" is at its concurrency")));
         }
@@ -185,7 +193,10 @@ impl<'a> Matcher<'a> {
         let keys = TemplateSettings::path_keys(template.keys.clone()).with("pod", &pod);
         let model = Definition::for_match(keys, u64::MAX, Some(template.location.clone()))
             .map_err(|error| error.reason)?;
-        self.derive(&source, source.for_workload(&pod), &model, cgroup)
+        let made = self.found.sources.len();
+        self.derive(&source, source.for_workload(&pod), &model, cgroup)?;
+        *self.found.pods.entry(source).or_default() += (self.found.sources.len() - made) as u64;
+        Ok(())
     }
 
     fn derive(

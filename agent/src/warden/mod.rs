@@ -11,6 +11,7 @@ mod change;
 mod config;
 mod deploy;
 mod enforce;
+mod events;
 mod follow;
 mod jobs;
 mod lifecycle;
@@ -22,6 +23,7 @@ mod plan;
 mod reap;
 mod report;
 mod requests;
+mod terms;
 mod vigil;
 mod workloads;
 
@@ -38,9 +40,9 @@ use crate::home::Home;
 use crate::inputs::Inputs;
 use crate::ledger::{Figures, Ledger, Payer};
 use crate::metrics::Endpoint;
-use crate::store::{GoodConfig, Record, Store};
+use crate::record::Record;
+use crate::store::{GoodConfig, Store};
 use crate::watch::Watcher;
-use owners::Terms;
 use pathwarden_api::knobs::Knobs;
 use pathwarden_bpf::{Account, CgroupId, CpuLimit, ServerId};
 use pathwarden_policies::admission::{Book, Cap, Deployment};
@@ -52,6 +54,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::rc::Rc;
+use terms::Terms;
 use vigil::Vigil;
 
 #[derive(Debug, Clone)]

@@ -1,50 +1,17 @@
-//! Owners and templates: the terms on which paths are admitted.
+//! Changing owners, and saying what owners and templates have used.
 
 use super::Warden;
 use super::change::{Edits, Mode};
+use super::terms::Terms;
 use crate::definition::{Definition, born_now};
 use crate::ledger::{Figures, Sums, add};
-use crate::store::{Kind, Record};
+use crate::record::{Kind, Record};
 use pathwarden_api::{Edit, Failure, OwnerView, Owners, TemplateView};
-use pathwarden_policies::config::{Config, Entry};
-use pathwarden_policies::network::NetworkSettings;
-use pathwarden_policies::owners::{Allowance, OwnerSettings, Tenancy};
-use pathwarden_policies::{Bandwidth, OwnerName, PathName, Settings, TemplateSettings};
+use pathwarden_policies::config::Entry;
+use pathwarden_policies::owners::{Allowance, OwnerSettings};
+use pathwarden_policies::{OwnerName, PathName, Settings};
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
 use strum::IntoEnumIterator;
-
-#[derive(PartialEq)]
-pub(super) struct Terms {
-    pub reservable: Bandwidth,
-    pub network: NetworkSettings,
-    pub tenancy: Tenancy,
-    pub owners: BTreeMap<OwnerName, Definition<OwnerSettings>>,
-    pub templates: BTreeMap<PathName, Entry<TemplateSettings>>,
-}
-
-impl Terms {
-    pub(super) fn of(config: &Config, records: &BTreeMap<OwnerName, Record>) -> Result<Rc<Self>, Failure> {
-        let mut owners = BTreeMap::new();
-        for name in config.owners.keys().chain(records.keys()) {
-            let definition = Definition::<OwnerSettings>::of(
-                name,
-                config.owners.get(name).map(|entry| (entry, 0)),
-                records.get(name),
-            )?;
-            owners.extend(definition.map(|definition| (name.clone(), definition)));
-        }
-        let settings = owners.iter().map(|(name, owner)| (name.clone(), owner.settings.clone())).collect();
-        let tenancy = Tenancy { owners: settings, classes: config.host.classes.clone() };
-        Ok(Rc::new(Self {
-            reservable: config.host.reservable,
-            network: config.host.network.clone(),
-            tenancy,
-            owners,
-            templates: config.templates.clone(),
-        }))
-    }
-}
 
 pub(super) fn no_owner(name: &OwnerName) -> Failure {
     Failure::NotFound {
@@ -205,7 +172,9 @@ impl Warden {
 
     pub fn owners(&mut self, only: Option<&OwnerName>) -> Result<Owners, Failure> {
         self.sample_host();
-        let (root, mut levels) = (OwnerName::default(), self.levels_by(|payer| Some(payer.owner)));
+        let is_wanted = |owner: &OwnerName| only.is_none_or(|only| only == owner);
+        let (root, mut levels) =
+            (OwnerName::default(), self.levels_by(|payer| Some(payer.owner).filter(is_wanted)));
         let mut names: BTreeSet<_> =
             self.terms.owners.keys().chain(self.holdings.owners()).chain([&root]).collect();
         let mut templates = self.templates();

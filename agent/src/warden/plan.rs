@@ -22,6 +22,8 @@ pub(super) struct Plan {
     /// Cgroups that paths have left, above which less may need withholding.
     pub vacated: Vec<CgroupPath>,
     pub has_new_terms: bool,
+    /// Whether there may be room that there was not.
+    pub has_freed: bool,
 }
 
 impl Path {
@@ -47,6 +49,7 @@ impl Warden {
     }
 
     pub(super) fn unbook(&mut self, name: &PathName, plan: &mut Plan) {
+        plan.has_freed |= self.book.get(name).is_some();
         self.book.release(name);
         plan.touched.insert(name.clone());
         plan.rebooked.insert(name.clone());
@@ -84,7 +87,7 @@ impl Warden {
 
     /// Makes the book's changes stand, and offers what they have freed to the paths that wait.
     pub(super) fn commit(&mut self, plan: &mut Plan) {
-        if !plan.rebooked.is_empty() {
+        if plan.has_freed {
             let waiting = self.copies_of(self.unadmitted.keys().filter(|name| !plan.touched.contains(name)));
             self.book_all(&waiting, plan);
         }

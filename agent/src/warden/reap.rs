@@ -4,62 +4,25 @@
 //! goes to a thread (`crate::reclaim`).
 
 use super::change::Mode;
+use super::events::{EXIT, Verdict};
 use super::measure::Look;
-use super::{Remains, Warden};
+use super::{Path, Remains, Warden};
+use crate::definition::Definition;
 use crate::ledger::{Figures, Payer};
-use crate::reading::nanoseconds;
 use crate::reclaim::{Cleanup, Namespaces, Outcome, Victim, Workshop};
 use crate::{cgroups, conduct, effort, now};
-use pathwarden_api::{Event, Measure, Reclaimed, systemd};
+use pathwarden_api::{Event, Measure, Origin, Reclaimed, systemd};
+use pathwarden_bpf::plumbing::nanoseconds;
 use pathwarden_policies::PathName;
-use pathwarden_policies::limits::{Action, Breach, Resource};
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, SystemTime};
+use pathwarden_policies::limits::Action;
+use std::collections::BTreeSet;
+use std::time::Duration;
 use tokio::sync::oneshot;
 
 /// How long the loop waits for killed processes before a thread takes that over.
 const QUICK_DEATH: Duration = Duration::from_millis(200);
 /// The kernel charges memory in batches of this, and its figures show no less.
 const UNCOUNTED_BYTES: u64 = 256 << 10;
-const EXIT: &str = "exit";
-
-/// What is to be done to a path, and why.
-#[derive(Clone)]
-pub(super) struct Verdict {
-    rule: String,
-    pub action: Action,
-    pub dry_run: bool,
-    /// The measure and the limit.
-    figures: Option<(f64, f64)>,
-    uid: Option<u32>,
-}
-
-impl Verdict {
-    pub(super) fn of_breach(resource: Resource, breach: &Breach) -> Self {
-        let figures =
-            Some((resource.unit().in_base(breach.measured), resource.unit().in_base(breach.limit.max)));
-        Self {
-            rule: resource.table(),
-            action: breach.latest,
-            dry_run: breach.limit.dry_run,
-            figures,
-            uid: None,
-        }
-    }
-
-    pub(super) fn of_request(action: Action, uid: u32, dry_run: bool) -> Self {
-        Self { rule: "request".into(), action, dry_run, figures: None, uid: Some(uid) }
-    }
-
-    /// For a job whose command has exited.
-    pub(super) fn of_exit() -> Self {
-        Self { rule: EXIT.into(), action: Action::Kill, dry_run: false, figures: None, uid: None }
-    }
-
-    fn inherited(&self) -> Self {
-        Self { rule: "parent".into(), figures: None, ..self.clone() }
-    }
-}
 
 pub(super) struct Reap {
     event: Event,
@@ -91,49 +54,6 @@ fn may_have_remnants(victim: &Victim) -> bool {
 }
 
 impl Warden {
-    pub(super) fn draft(&self, name: &PathName, verdict: &Verdict) -> Event {
-        let Verdict { rule, action, dry_run, figures, uid } = verdict.clone();
-        let (measured, limit) = figures.unzip();
-        let (path, owner) = (name.clone(), self.paths[name].settings().owner.clone());
-        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
-        Event {
-            sequence: 0,
-            time,
-            path,
-            owner,
-            rule,
-            action,
-            dry_run,
-            measured,
-            limit,
-            uid,
-            penalised: false,
-            reclaimed: BTreeMap::new(),
-            problems: Vec::new(),
-        }
-    }
-
-    pub(super) fn publish(&mut self, payer: &Payer, cost: Figures, event: &mut Event) {
-        self.ledger.record(&event.path.clone(), payer, cost, Some(event));
-        let Event {
-            sequence,
-            path,
-            owner,
-            rule,
-            action,
-            dry_run,
-            measured,
-            limit,
-            uid,
-            reclaimed,
-            problems,
-            ..
-        } = &*event;
-        let (reclaimed, problems) = (serde_json::json!(reclaimed), serde_json::json!(problems));
-        tracing::warn!(event = sequence, %path, %owner, %rule, %action, dry_run, measured, limit, uid, %reclaimed, %problems, "action");
-        self.desk.latest_event.send_replace(*sequence);
-    }
-
     /// The ending of the processes that `name` has now.
     pub(super) fn reap_of(&self, name: &PathName) -> Option<&Reap> {
         self.reaps.get(&self.tenures.get(name)?.reap?).filter(|reap| !reap.victim.has_successor())
@@ -164,9 +84,14 @@ impl Warden {
         let named: BTreeSet<_> = names.iter().collect();
         let inside: BTreeSet<_> =
             names.iter().flat_map(|name| self.paths_under(&self.paths[name].cgroup)).collect();
+        let was_started_from = |job: &Definition, parent: &PathName| {
+            // A path that has since been made with the same name may be anybody's.
+            let is_that_one = |parent: &Definition| parent.born <= job.born || parent.origin == Origin::Match;
+            inside.contains(parent) && is_that_one(&self.paths[parent].definition)
+        };
         let started = self.jobs.keys().filter(|job| {
-            let path = self.paths.get(*job).filter(|path| {
-                path.definition.provenance.parents.iter().any(|parent| inside.contains(parent))
+            let path = self.paths.get(*job).filter(|Path { definition, .. }| {
+                definition.provenance.parents.iter().any(|parent| was_started_from(definition, parent))
             });
             verdict.rule != EXIT
                 && !inside.contains(job)
@@ -373,9 +298,7 @@ impl Warden {
             );
             self.release_job(name);
         } else if is_removed {
-            let mut plan = self.rebook(&[name.clone()].into());
-            self.commit(&mut plan);
-            self.deploy(plan);
+            self.redeploy(&[name.clone()].into());
         }
     }
 

@@ -34,7 +34,7 @@ impl Warden {
     }
 
     /// Why some of its limits are not in force.
-    fn lapse(&self, path: &Path) -> Option<String> {
+    pub(super) fn lapse(&self, path: &Path) -> Option<String> {
         let limits = &path.settings().limits;
         let unmetered = || {
             self.attachment.view().reason.map(|reason| format!("limit.run_time is not in force: {reason}"))

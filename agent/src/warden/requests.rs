@@ -3,13 +3,13 @@
 use super::Warden;
 use super::access::require_root;
 use super::change::{Edits, Mode, Outcome};
+use super::events::Verdict;
 use super::owners::no_owner;
 use super::plan::Plan;
-use super::reap::Verdict;
 use crate::caller::Caller;
 use crate::cgroups;
 use crate::definition::born_now;
-use crate::store::{Kind, Record};
+use crate::record::{Kind, Record};
 use pathwarden_api::{Call, Edit, End, Event, Events, Failure};
 use pathwarden_policies::limits::Action;
 use pathwarden_policies::{OwnerName, PathName, PathSettings, Settings};
@@ -73,7 +73,18 @@ impl Warden {
             Call::Penalties {} => return Ok(at_once(self.penalties())),
             _ => return Err(Failure::invalid("this call changes nothing")),
         };
-        outcome.map(|outcome| if is_trial { at_once(outcome.0) } else { self.once_matched(outcome) })
+        let (mut changed, in_force) = outcome?;
+        if is_trial {
+            return Ok(at_once(changed));
+        }
+        // Only now is it known whether the kernel has taken the limits.
+        self.act();
+        for path in &mut changed.paths {
+            let is_stale = path.reason.is_some()
+                || path.cgroup.clone().is_some_and(|cgroup| self.troubles.contains_key(&cgroup));
+            is_stale.then(|| self.view(&path.name)).flatten().into_iter().for_each(|fresh| *path = fresh);
+        }
+        Ok(self.once_matched((changed, in_force)))
     }
 
     /// Makes `record` the one that `name` has.

@@ -2,7 +2,7 @@
 
 use super::change::{Edits, Mode};
 use super::matching::{Matcher, Matches};
-use super::owners::Terms;
+use super::terms::Terms;
 use super::{Answer, Warden};
 use crate::cgroups;
 use crate::cluster::News;

@@ -9,7 +9,7 @@ fn shortfall(path: &PathView) -> f64 {
 
 pub fn changed(changed: &Changed, dry_run: bool) -> String {
     let line = |path: &PathView| {
-        let reserved = path.reservation.as_ref().map(|r| format!("{} {} ", budget(r), r.algorithm.name()));
+        let reserved = path.reservation.as_ref().map(|r| format!("{} {} ", budget(r), r.algorithm));
         let state = explained(path.state, path.reason.as_ref());
         let place = path.cgroup.as_ref().map(|cgroup| format!("on {cgroup}, "));
         plain(&format!("{}: {}{}{state}", path.name, reserved.unwrap_or_default(), place.unwrap_or_default()))
@@ -49,7 +49,7 @@ pub fn list(paths: &[PathView], all_templates: &[TemplateView]) -> String {
                     .map_or_else(|| path.state.to_string(), |action| format!("{} ({action})", path.state)),
             ),
             reservation.map(budget),
-            reservation.map(|reservation| reservation.algorithm.name().to_owned()),
+            reservation.map(|reservation| reservation.algorithm.to_string()),
             figure(&path.usage, Measure::CpuUsageSeconds),
             reservation.map(|_| total(shortfall(path))),
             figure(&path.usage, Measure::MemoryUserBytes),
@@ -77,12 +77,7 @@ pub fn show(path: &PathView) -> String {
     if let Some(reservation) = &path.reservation {
         facts.add(
             "reservation",
-            format!(
-                "{} = {} CPU, {}",
-                budget(reservation),
-                cpus(reservation.cpus),
-                reservation.algorithm.name()
-            ),
+            format!("{} = {} CPU, {}", budget(reservation), cpus(reservation.cpus), reservation.algorithm),
         );
         let servers = reservation
             .servers

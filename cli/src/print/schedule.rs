@@ -32,10 +32,8 @@ pub fn why(Explanation { name, path, watch, verdict }: &Explanation) -> String {
     let mut facts = Facts::default();
     facts.add("workload", name);
     if let Some(path) = path {
-        let reserved = path
-            .reservation
-            .as_ref()
-            .map(|r| format!("{} {} = {} CPU, ", budget(r), r.algorithm.name(), r.cpus));
+        let reserved =
+            path.reservation.as_ref().map(|r| format!("{} {} = {} CPU, ", budget(r), r.algorithm, r.cpus));
         facts.add("reserved", reserved.unwrap_or_default() + &explained(path.state, path.reason.as_ref()));
         facts.add_wakes(path);
         let lost = path.shortfall_seconds.iter().filter(|(_, lost)| **lost > 0.0);

@@ -1,5 +1,4 @@
 use super::{Facts, total};
-use bytesize::ByteSize;
 use pathwarden_api::Measure::{self, *};
 use pathwarden_api::Usage;
 
@@ -21,7 +20,7 @@ const ROWS: [(&str, &[(&str, Measure)]); 10] = [
 ];
 
 pub fn bytes(amount: f64) -> String {
-    ByteSize(amount as u64).to_string()
+    humansize::format_size(amount as u64, humansize::BINARY.decimal_places(1))
 }
 
 pub(super) fn figure(usage: &Usage, measure: Measure) -> Option<String> {

@@ -4,8 +4,9 @@ use super::waits::{Holder, holders};
 use super::{Subject, record, seconds, show};
 use crate::commands::{Exit, Session};
 use crate::print::{self, rough_time};
+use pathwarden_api::knobs::Knob;
 use pathwarden_api::{Cause, ClientError, Failure, Measure, PathState, PathView, Recording, cgroups};
-use pathwarden_policies::{Algorithm, CgroupPath, Cpu};
+use pathwarden_policies::{Algorithm, Bandwidth, CgroupPath, Cpu};
 use serde::Serialize;
 use std::time::Duration;
 
@@ -83,9 +84,7 @@ fn shortfall(before: &PathView, after: &PathView, watch: &Watch) -> Option<Strin
 /// A `cpu.max` on `cgroup` or above it that the workload has come close to.
 fn cap_reached(cgroup: &CgroupPath, watch: &Watch) -> Option<String> {
     cgroup.lineage().find_map(|above| {
-        let text = cgroups::read(&above, "cpu.max")?;
-        let (quota, period) = text.trim().split_once(' ')?;
-        let cpus = quota.parse::<f64>().ok()? / period.parse::<f64>().ok()?;
+        let cpus = Bandwidth::from_billionths(Knob::CpuMax.read(&above)?).cpus();
         (watch.got_cpus > 0.9 * cpus)
             .then(|| format!("It used all that cpu.max of {above} allows, {cpus:.3} CPU."))
     })

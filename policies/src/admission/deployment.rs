@@ -1,3 +1,4 @@
+use super::lingering::Lingering;
 use super::{Move, Server};
 use crate::{Bandwidth, CgroupPath, Cpu, PathName};
 use std::collections::BTreeMap;
@@ -23,28 +24,24 @@ struct Running<Id> {
     servers: Vec<(Server, Id)>,
 }
 
-/// Bandwidth that was given up, and is not yet free.
-#[derive(Debug)]
-struct Lingering<Id> {
-    path: PathName,
-    cgroup: CgroupPath,
-    server: Server,
-    until: Duration,
-    /// A server that is handing over, and is to be stopped afterwards.
-    draining: Option<Id>,
-}
-
 /// The servers that exist now.
 #[derive(Debug)]
 pub struct Deployment<Id> {
     running: BTreeMap<PathName, Running<Id>>,
     loads: BTreeMap<Cpu, Bandwidth>,
-    lingering: Vec<Lingering<Id>>,
+    lingering: Lingering,
+    /// Servers that are handing over, and when each is to be stopped.
+    draining: BTreeMap<PathName, Vec<(Duration, Id)>>,
 }
 
 impl<Id> Default for Deployment<Id> {
     fn default() -> Self {
-        Self { running: BTreeMap::new(), loads: BTreeMap::new(), lingering: Vec::new() }
+        Self {
+            running: BTreeMap::new(),
+            loads: BTreeMap::new(),
+            lingering: Lingering::default(),
+            draining: BTreeMap::new(),
+        }
     }
 }
 
@@ -69,7 +66,8 @@ impl<Id: Copy> Deployment<Id> {
     ) {
         let (path, cgroup) = (path.clone(), cgroup.clone());
         if let Some(until) = end {
-            self.lingering.push(Lingering { path, cgroup, server, until, draining: Some(id) });
+            self.lingering.add(&path, &cgroup, server, until);
+            self.draining.entry(path).or_default().push((until, id));
             return;
         }
         *self.loads.entry(server.cpu).or_default() += server.bandwidth();
@@ -90,8 +88,7 @@ impl<Id: Copy> Deployment<Id> {
         cgroup: &CgroupPath,
         servers: &[Server],
     ) -> Result<Duration, S::Error> {
-        let own = self.lingering.iter().filter(|old| old.path == *path || old.cgroup == *cgroup);
-        let paid = own.map(|old| old.until).max().unwrap_or_default();
+        let paid = self.lingering.paid_at(path, cgroup);
         let mut last = Duration::ZERO;
         for &server in servers {
             let start = self.room_from(server, reservable).max(paid);
@@ -103,20 +100,13 @@ impl<Id: Copy> Deployment<Id> {
     }
 
     pub fn stop<S: Servers<Id = Id>>(&mut self, host: &mut S, path: &PathName) -> Result<(), S::Error> {
-        for old in self.lingering.iter_mut().filter(|old| old.path == *path) {
-            old.draining.take().map(|id| host.stop(id)).transpose()?;
+        for (_, id) in self.draining.remove(path).unwrap_or_default() {
+            host.stop(id)?;
         }
         let Some(Running { cgroup, servers }) = self.running.remove(path) else { return Ok(()) };
         for (server, id) in servers {
             *self.loads.entry(server.cpu).or_default() -= server.bandwidth();
-            let until = host.stop(id)?;
-            self.lingering.push(Lingering {
-                path: path.clone(),
-                cgroup: cgroup.clone(),
-                server,
-                until,
-                draining: None,
-            });
+            self.lingering.add(path, &cgroup, server, host.stop(id)?);
         }
         Ok(())
     }
@@ -146,28 +136,25 @@ impl<Id: Copy> Deployment<Id> {
 
     /// When [`Deployment::sweep`] next has something to do.
     pub fn next_sweep(&self) -> Option<Duration> {
-        self.lingering.iter().map(|old| old.until).min()
+        self.lingering.next_end()
     }
 
     /// Forgets bandwidth that has become free, and stops servers that have handed over.
     pub fn sweep<S: Servers<Id = Id>>(&mut self, host: &mut S) -> Result<(), S::Error> {
         let now = host.now();
-        for old in self.lingering.extract_if(.., |old| old.until <= now) {
-            old.draining.map(|id| host.stop(id)).transpose()?;
+        self.lingering.forget(now);
+        for servers in self.draining.values_mut() {
+            servers
+                .extract_if(.., |(until, _)| *until <= now)
+                .try_for_each(|(_, id)| host.stop(id).map(drop))?;
         }
+        self.draining.retain(|_, servers| !servers.is_empty());
         Ok(())
     }
 
     /// The time from which `server`'s CPU has room for it.
     fn room_from(&self, server: Server, reservable: Bandwidth) -> Duration {
-        let mut load = self.loads.get(&server.cpu).copied().unwrap_or_default() + server.bandwidth();
-        let mut lingering: Vec<_> =
-            self.lingering.iter().filter(|old| old.server.cpu == server.cpu).collect();
-        lingering.sort_by_key(|old| std::cmp::Reverse(old.until));
-        let overflow = lingering.into_iter().find(|old| {
-            load += old.server.bandwidth();
-            load > reservable
-        });
-        overflow.map_or(Duration::ZERO, |old| old.until)
+        let load = self.loads.get(&server.cpu).copied().unwrap_or_default() + server.bandwidth();
+        self.lingering.falls_to(server.cpu, reservable - load)
     }
 }

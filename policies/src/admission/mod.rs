@@ -5,6 +5,7 @@
 
 mod book;
 mod deployment;
+mod lingering;
 mod placement;
 mod refusal;
 #[cfg(test)]

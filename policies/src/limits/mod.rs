@@ -158,8 +158,9 @@ pub fn tightened(mut keys: Keys, floor: &Keys) -> Result<Keys, KeyError> {
         let (table, own) = (resource.table(), own.get(&resource));
         let max = format!("{table}.max");
         let lower = if own.is_some_and(|own| own.max < least.max) { &keys } else { floor }[&max].clone();
-        let harshness = |limit: &Limit| (limit.actions().next(), limit.actions().last());
-        if own.is_none_or(|own| harshness(own) <= harshness(&least)) {
+        // A throttle is only as harsh as its rate, and a later action only as its grace is short.
+        let first = own.and_then(|own| own.actions().next()).filter(|&first| first != Action::Throttle);
+        if first < least.actions().last() {
             keys = keys.changed(&Keys::default().with(&table, ""));
             keys = floor.within(&table).fold(keys, |keys, (key, value)| keys.with(key, value));
         }
@@ -205,6 +206,22 @@ mod tests {
         ] {
             let limit = read(&tightened(keys(asked), &floor).unwrap()).unwrap()[&Resource::Sockets];
             assert_eq!((limit.max, limit.action, limit.dry_run), (max, action, false), "{asked}");
+        }
+    }
+
+    #[test]
+    fn a_harsher_step_does_not_buy_off_another() {
+        let limit = |resource, fields: &str| {
+            keys(&fields.split(' ').map(|field| format!("limit.{resource}.{field} ")).collect::<String>())
+        };
+        for (resource, floor, asked) in [
+            ("sockets", "max=9 action=log grace=1s then=kill", "max=9 action=stop-input"),
+            ("run_time", "max=1s action=throttle", "max=1s action=throttle rate=100 grace=999d then=kill"),
+        ] {
+            assert_eq!(
+                tightened(limit(resource, asked), &limit(resource, floor)),
+                Ok(limit(resource, floor))
+            );
         }
     }
 }

@@ -4,6 +4,9 @@ use crate::{Invalid, invalid};
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter, VariantNames};
 
+/// The most that pids.max takes.
+const MAX_THREADS: u64 = 1 << 22;
+
 #[derive(
     Debug,
     Clone,
@@ -104,6 +107,9 @@ impl Resource {
         };
         if max < least {
             invalid!("{:?} is below the least, {spelled}", text.trim());
+        }
+        if self == Self::Threads && max > MAX_THREADS {
+            invalid!("{:?} is more than the kernel can have, {MAX_THREADS}", text.trim());
         }
         // The scheduler's arithmetic is signed.
         if max > i64::MAX as u64 / 2 {

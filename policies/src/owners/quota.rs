@@ -57,7 +57,7 @@ impl Allowance {
                 Some(path.limits.get(&resource).filter(|limit| limit.is_ceiling(resource))?.max)
             }
             None if self == Self::Cpu => Some(path.reservation?.bandwidth().billionths()),
-            None => Some(1),
+            None => (!path.each).then_some(1),
         }
     }
 }

@@ -223,3 +223,14 @@ fn a_user_cannot_shed_a_limit_through_run() {
         (Some(libc::SIGKILL), &json!("parent"))
     );
 }
+
+#[test]
+fn reusing_the_name_of_a_jobs_parent_gives_no_hold_on_the_job() {
+    let (_lab, agent) = host();
+    let script = "pathctl run --name worker -- sleep 999 >/dev/null 2>&1 & sleep 1";
+    Outcome::of(as_user(ALICE, "pathctl run --name build -- sh -c").arg(script)).succeeded();
+    wait_until("the parent has gone", ms(5000), || agent.status()["paths"] == 1);
+    pathctl_as(BOB, "create build").succeeded();
+    pathctl_as(BOB, "kill build").succeeded();
+    assert_eq!(agent.usage("worker", "threads"), 1.0);
+}

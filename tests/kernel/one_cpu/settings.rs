@@ -143,7 +143,7 @@ fn a_damaged_or_newer_record_is_reported_and_never_written_over() {
     let agent = Agent::start();
     ["torn", "newer", "whole"].into_iter().for_each(|name| drop(agent.path(name, "cpu.reserve=10%")));
     shell(
-        "cd /var/lib/pathwarden/paths; truncate -s 40 torn.json; sed -i 's/\"version\": 1/\"version\": 2/' newer.json",
+        "cd /var/lib/pathwarden/paths; truncate -s 40 torn.json; sed -i 's/\"version\":1/\"version\":2/' newer.json",
     );
     let stored = shell("cat /var/lib/pathwarden/paths/*");
 
@@ -166,4 +166,29 @@ fn a_store_in_format_1_opens_whole() {
     assert_eq!(pathctl("owner show shop --json").json()["owners"][0]["quota"], json!({ "paths": 3.0 }));
     // Its maker may end it, and its destructor succeeds only as her.
     pathctl_as(1000, "kill cart").succeeded();
+}
+
+#[test]
+fn nothing_that_is_stored_or_typed_stops_a_start_or_shows_a_secret() {
+    let lab = Lab::start();
+    lab.configure("a.toml", "[path.a]\n");
+    let agent = Agent::start();
+    lab.configure("a.toml", "# A remark.\n[path.a]\n");
+    assert_eq!(pathctl("reload --json").json()["paths"], serde_json::json!([]));
+    assert!(agent.show("a")["file"].as_str().unwrap().ends_with(":2"));
+
+    pathctl("create x cgroup=/later/cpu.stat").succeeded();
+    Cgroup::make("later");
+    agent.end(Signal::KILL);
+    std::fs::write("/var/lib/pathwarden/config.json", "{").unwrap();
+    let agent = Agent::start();
+    assert_eq!(
+        (agent.show("x")["state"].take(), agent.status()["problems"].take()),
+        ("unbound".into(), serde_json::json!([]))
+    );
+
+    lab.configure("a.toml", "[path.a]\ndestructor.db = psql hunter2\n");
+    pathctl("reload").failed(2, "hunter2");
+    let shown = pathctl_as(1000, "status").succeeded();
+    assert!(shown.contains("not valid TOML") && !shown.contains("hunter2"), "{shown}");
 }

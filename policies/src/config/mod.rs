@@ -1,19 +1,20 @@
 //! The TOML files, read together as one configuration.
 
-use crate::keys::is_list;
+mod reader;
+
 use crate::owners::{Holdings, OwnerSettings, Tenancy};
 use crate::{
-    HostSettings, Invalid, KeyError, Keys, MAX_PATHS, MAX_RESERVED_PATHS, OwnerName, PathName, PathSettings,
-    Settings, TemplateSettings, invalid,
+    HostSettings, Invalid, Keys, MAX_PATHS, MAX_RESERVED_PATHS, OwnerName, PathName, PathSettings,
+    TemplateSettings, invalid,
 };
+use reader::{Reader, Table};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt;
-use std::str::FromStr;
-use toml::Spanned;
-use toml::de::{DeTable, DeValue};
 
 pub const MAX_BYTES: usize = 16 << 20;
+/// In an error, what follows this is copied from a file, and may be a secret.
+pub const EXCERPT: &str = ", in the line ";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SourceFile {
@@ -90,6 +91,9 @@ impl Config {
         network
             .check(paths, network.link_rate)
             .map_err(|(name, fault)| self.paths[name].location.error(fault))?;
+        for (name, Entry { keys, settings, location }) in &self.paths {
+            network.check_each(name, keys, settings).map_err(|fault| location.error(fault))?;
+        }
         self.templates.iter().try_for_each(|(name, entry)| {
             let alone = std::iter::once((name, &entry.settings.path));
             network.check(alone, network.link_rate).map_err(|(_, fault)| entry.location.error(fault))
@@ -166,130 +170,6 @@ fn check_paths(paths: &BTreeMap<PathName, Entry<PathSettings>>) -> Result<(), Co
         }
     }
     Ok(())
-}
-
-/// Keys, each with the place where it was written.
-#[derive(Default)]
-struct Table {
-    keys: Keys,
-    locations: BTreeMap<String, Location>,
-}
-
-impl Table {
-    fn validate<S: Settings>(&self) -> Result<S, ConfigError> {
-        S::from_keys(&self.keys).map_err(|error| self.locations[&error.key].error(&error))
-    }
-}
-
-struct Reader<'a> {
-    file: &'a SourceFile,
-    newlines: Vec<usize>,
-}
-
-impl<'a> Reader<'a> {
-    fn new(file: &'a SourceFile) -> Self {
-        Self { file, newlines: file.text.match_indices('\n').map(|(at, _)| at).collect() }
-    }
-
-    fn at(&self, offset: usize) -> Location {
-        Location { file: self.file.name.clone(), line: self.newlines.partition_point(|&at| at < offset) + 1 }
-    }
-
-    fn locate<T>(&self, item: &Spanned<T>) -> Location {
-        self.at(item.span().start)
-    }
-
-    fn document(&self) -> Result<DeTable<'a>, ConfigError> {
-        DeTable::parse(&self.file.text).map(Spanned::into_inner).map_err(|error| {
-            let location = self.at(error.span().map_or(0, |span| span.start));
-            let line = self.file.text.lines().nth(location.line - 1).unwrap_or_default();
-            let excerpt: String = line.trim().chars().take(80).collect();
-            location.error(format!("not valid TOML: {}, in {excerpt:?}", error.message()))
-        })
-    }
-
-    fn read_entries<N: FromStr<Err = Invalid> + Ord + fmt::Display, S: Settings>(
-        &self,
-        at: Location,
-        tables: &DeValue,
-        entries: &mut BTreeMap<N, Entry<S>>,
-    ) -> Result<(), ConfigError> {
-        let noun = S::NOUN;
-        let DeValue::Table(tables) = tables else {
-            return Err(at.error(format!("write each {noun} as a table, [{noun}.NAME]")));
-        };
-        for (name, body) in tables {
-            let location = self.locate(name);
-            let name: N = name.get_ref().parse().map_err(|error| location.error(error))?;
-            let DeValue::Table(body) = body.get_ref() else {
-                return Err(location
-                    .error(format!("{noun}.{name} must be a table: write [{noun}.NAME] above its keys")));
-            };
-            if let Some(first) = entries.get(&name) {
-                return Err(
-                    location.error(format!("{noun} \"{name}\" is already defined at {}", first.location))
-                );
-            }
-            let mut table = Table::default();
-            for (key, value) in body {
-                self.flatten::<S>(key.get_ref().to_string(), self.locate(key), value.get_ref(), &mut table)?;
-            }
-            entries.insert(name, Entry { settings: table.validate()?, keys: table.keys, location });
-        }
-        Ok(())
-    }
-
-    /// Spells nested tables as dotted keys, and lists with commas, as on a command line.
-    fn flatten<S: Settings>(
-        &self,
-        key: String,
-        at: Location,
-        value: &DeValue,
-        table: &mut Table,
-    ) -> Result<(), ConfigError> {
-        match value {
-            DeValue::Table(inner) if !inner.is_empty() || S::KEYS.has(&key, false) => {
-                inner.iter().try_for_each(|(name, value)| {
-                    self.flatten::<S>(
-                        format!("{key}.{}", name.get_ref()),
-                        self.locate(name),
-                        value.get_ref(),
-                        table,
-                    )
-                })
-            }
-            _ => {
-                let text = match value {
-                    DeValue::Array(items) if is_list(&key) => {
-                        let items = items.iter().map(|item| as_text(item.get_ref()));
-                        items.collect::<Result<Vec<_>, _>>().map(|items| items.join(","))
-                    }
-                    _ => as_text(value),
-                };
-                let text = text.map_err(|reason| at.error(KeyError { key: key.clone(), reason }))?;
-                if let Err(error) = table.keys.add(key.clone(), text) {
-                    return Err(at.error(format!("{error}; the first is at {}", table.locations[&key])));
-                }
-                table.locations.insert(key, at);
-                Ok(())
-            }
-        }
-    }
-}
-
-fn as_text(value: &DeValue) -> Result<String, Invalid> {
-    Ok(match value {
-        DeValue::String(text) => text.to_string(),
-        DeValue::Integer(number) => number.to_string(),
-        DeValue::Float(number) => {
-            number.as_str().parse::<f64>().map_or_else(|_| number.to_string(), |n| n.to_string())
-        }
-        DeValue::Boolean(truth) => truth.to_string(),
-        DeValue::Table(_) => String::new(),
-        DeValue::Array(_) | DeValue::Datetime(_) => {
-            invalid!("expected a string or a number, not {}", value.type_str())
-        }
-    })
 }
 
 #[cfg(test)]
