@@ -1,9 +1,10 @@
 use crate::{Cgroup, Process, ms, wait_until};
 use rustix::process::Signal;
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus};
 
@@ -47,6 +48,22 @@ impl Outcome {
 /// Runs `pathctl` with `line`, split at spaces.
 pub fn pathctl(line: &str) -> Outcome {
     Outcome::of(Command::new("pathctl").args(line.split_whitespace()))
+}
+
+/// Sends one varlink message, and returns the reply.
+pub fn exchange(request: &[u8]) -> Vec<u8> {
+    let (mut stream, mut reply) = (UnixStream::connect("/run/pathwarden/control").unwrap(), Vec::new());
+    stream.write_all(&[request, &[0]].concat()).unwrap();
+    BufReader::new(stream).read_until(0, &mut reply).unwrap();
+    assert_eq!(reply.pop(), Some(0), "no reply to {}", request.escape_ascii());
+    reply
+}
+
+/// Calls a method of the API. The result is the reply's parameters.
+pub fn call(method: &str, parameters: Value) -> Result<Value, Value> {
+    let request = json!({ "method": format!("io.pathwarden.{method}"), "parameters": parameters });
+    let mut reply: Value = serde_json::from_slice(&exchange(request.to_string().as_bytes())).unwrap();
+    if reply["error"].is_null() { Ok(reply["parameters"].take()) } else { Err(reply) }
 }
 
 /// A command line, split at spaces, to be run by a user whose group has the same number.

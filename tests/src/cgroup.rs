@@ -148,7 +148,8 @@ impl Cgroup {
 }
 
 pub(crate) fn remove_all() {
-    Cgroup::root().children().iter().for_each(Cgroup::remove);
+    // On a host, that one holds the test itself.
+    Cgroup::root().children().iter().filter(|child| child.name() != "/init.scope").for_each(Cgroup::remove);
     Cgroup::root().write("cgroup.subtree_control", "-cpu -cpuset -pids -memory -io");
 }
 

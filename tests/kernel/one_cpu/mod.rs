@@ -10,6 +10,7 @@ mod lifecycle;
 mod limits;
 mod metrics;
 mod owners;
+mod requests;
 mod settings;
 mod stress;
 mod supply;

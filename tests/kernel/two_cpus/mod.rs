@@ -2,4 +2,5 @@
 
 mod disruption;
 mod fairness;
+mod operations;
 mod servers;
