@@ -35,6 +35,7 @@ soak: build
 	cargo install --quiet --locked --force --git file://$(CURDIR) --root target/installed pathwarden pathctl
 	target/installed/bin/pathctl check policies/examples/service-beside-batch.toml
 	tests/guest/boot --cpus 1 bash -ec 'cd target/installed/bin; ./pathwarden & until ./pathctl status; do sleep 1; done; ./pathctl run cpu.reserve=0.1 -- true'
+	SOAK=1 RUSTFLAGS="-C overflow-checks" cargo test $(CARGO_FLAGS) --target-dir target/checked --test fuzz
 	@packaging/prerequisites image
 	SOAK=1 LIMIT=7200 $(MAKE) kernel-tests
 

@@ -5,7 +5,9 @@ mod agent;
 pub mod case_study;
 mod cgroup;
 mod fifo;
+pub mod findings;
 pub mod frames;
+pub mod fuzz;
 mod host;
 mod lab;
 pub mod mix;
@@ -14,7 +16,7 @@ mod process;
 pub mod supply;
 pub mod wire;
 
-pub use agent::{Agent, Metrics, Outcome, as_user, job, limit, pathctl, pathctl_as};
+pub use agent::{Agent, Metrics, Outcome, as_user, call, exchange, job, limit, pathctl, pathctl_as};
 pub use cgroup::{Cgroup, shares};
 pub use fifo::Fifo;
 pub use host::{Host, await_state, package, show};

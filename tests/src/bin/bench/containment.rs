@@ -85,13 +85,10 @@ pub fn runaway() {
         ("from the limit until the cgroup is gone", ours),
         ("a bare cgroup.kill, wait and rmdir", bare),
     ];
-    publish(
-        "Stopping a runaway",
-        &["", "time"],
-        rows.map(|(label, time)| vec![label.to_owned(), micros(time)]).into(),
-    );
+    publish(None, &["", "time"], rows.map(|(label, time)| vec![label.to_owned(), micros(time)]).into());
     at_most("CPU time over the limit", worst.div_duration_f64(LIMIT), 1.025);
     at_most("limit to gone, over a bare kill", ours.div_duration_f64(bare), 3.0);
+    at_most("the same, as a stretch", ours.div_duration_f64(bare), 1.6);
 }
 
 pub fn template() {
@@ -116,7 +113,7 @@ pub fn template() {
     let cells =
         rows.iter().map(|(label, times)| [label.to_string()].into_iter().chain(times.map(micros)).collect());
     publish(
-        "A path for each request",
+        None,
         &["requests", "the script alone", "`pathctl run --template` adds", "`systemd-run --scope` adds"],
         cells.collect(),
     );

@@ -1,7 +1,8 @@
 //! What nginx's trusted clients lose to a SYN flood, and to the gate when there is none.
 
-use crate::{at_least, at_most, publish};
-use pathwarden_tests::wire::{NETWORK, Wire};
+use crate::{at_least, at_most, micros, publish, row, timed};
+use pathwarden_tests::frames::Frame;
+use pathwarden_tests::wire::{NETWORK, Wire, forged};
 use pathwarden_tests::*;
 
 const RULES: &str = "net.syn.untrusted.half_open=64 net.syn.untrusted.rate=1000/s";
@@ -70,8 +71,10 @@ impl Site {
 
 pub fn under_attack() {
     let mut site = Site::start();
+    site.wire.listen_with("pass");
     let stock = site.losses();
     let drop = site.with_rules(&format!("{RULES} net.syn.untrusted.overflow=drop"), Site::losses);
+    let answered = site.with_rules(&format!("{RULES} net.syn.untrusted.overflow=xdp-cookie"), Site::losses);
     let cookie = site.with_rules(RULES, Site::losses);
     let [limit, synproxy] =
         [LIMIT, SYNPROXY].map(|rules| (shell(rules), site.losses(), shell("nft flush ruleset")).1);
@@ -82,19 +85,66 @@ pub fn under_attack() {
         ("nftables synproxy", synproxy),
         ("Pathwarden, drop", drop),
         ("Pathwarden, cookie", cookie),
+        ("Pathwarden, xdp-cookie", answered),
     ];
-    let row = |(name, losses): (&str, [f64; 2])| {
-        [name.to_owned()].into_iter().chain(losses.map(|loss| format!("{:.2}%", loss * 100.0))).collect()
-    };
-    publish(
-        "Connections that trusted clients lose to a flood",
-        &["defence", "1,000 SYN/s", "10,000 SYN/s"],
-        all.map(row).into(),
-    );
+    let cells =
+        |(name, losses): (&str, [f64; 2])| row(name, losses.map(|loss| format!("{:.1} %", loss * 100.0)));
+    publish(Some(2), &["defence", "1,000 SYN/s", "10,000 SYN/s"], all.map(cells).into());
     at_most("loss at 1,000 SYN/s with drop", drop[0], 0.01);
     at_most("loss at 1,000 SYN/s with cookies", cookie[0], 0.02);
     at_most("loss at 10,000 SYN/s with drop, against stock cookies", drop[1] / stock[1], 0.5);
     at_most("loss at 10,000 SYN/s with cookies, against stock cookies", cookie[1] / stock[1], 0.5);
+    at_most("loss at 1,000 SYN/s with xdp-cookie", answered[0], 0.02);
+    at_most("loss at 10,000 SYN/s with xdp-cookie, against stock cookies", answered[1] / stock[1], 0.5);
+}
+
+/// On veth the receiver's work is done in the sender's system call, so timing that takes in both.
+pub fn cost_of_a_syn() {
+    let mut site = Site::start();
+    let mut random = fastrand::Rng::with_seed(1);
+    let options = vec![2, 4, 5, 180, 4, 2, 8, 10, 0, 0, 0, 1, 0, 0, 0, 0, 1, 3, 3, 7];
+    let mut measure = |site: &mut Site| {
+        let mut burst = || {
+            let syn = |_| {
+                Frame { tcp_options: options.clone(), ..Frame::syn(forged(&mut random), nginx::PORT) }
+                    .all()
+                    .remove(0)
+            };
+            let frames: Vec<_> = (0..3000).map(syn).collect();
+            timed(|| frames.iter().for_each(|frame| site.wire.send_bytes(frame))) / 3000
+        };
+        // The first fills the class, or the listener's queue.
+        (burst(), std::thread::sleep(ms(50)), burst()).2
+    };
+    let rules = |overflow| format!("net.syn.untrusted.half_open=64 net.syn.untrusted.overflow={overflow}");
+    shell(
+        "for to in 203.0.113.2 2001:db8::2; do ip neighbour replace $to lladdr 02:00:00:00:00:02 dev near; done",
+    );
+    site.wire.listen_with("sink");
+    site.wire.aim(c"decoy");
+    let sender = measure(&mut site);
+    site.wire.aim(c"far");
+    let [drop, answered, cookie] =
+        ["drop", "xdp-cookie", "cookie"].map(|overflow| site.with_rules(&rules(overflow), &mut measure));
+    let stock = measure(&mut site);
+    site.wire.occupy_xdp();
+    let behind_xdp = measure(&mut site);
+
+    let all = [
+        ("stock cookie", stock),
+        ("the same, behind an empty XDP program", behind_xdp),
+        ("Pathwarden, cookie", cookie),
+        ("Pathwarden, xdp-cookie", answered),
+        ("Pathwarden, drop", drop),
+    ];
+    publish(
+        Some(1),
+        &["answer", "CPU time"],
+        all.map(|(name, time)| row(name, [micros(time - sender)])).into(),
+    );
+    let against = |theirs: std::time::Duration| (answered - sender).div_duration_f64(theirs - sender);
+    at_most("xdp-cookie against a stock cookie", against(stock), 0.5);
+    at_most("the same, with both behind XDP", against(behind_xdp), 0.5);
 }
 
 pub fn without_attack() {
@@ -114,7 +164,7 @@ pub fn without_attack() {
     let row = |(name, rates): (&str, [f64; 2])| {
         vec![name.to_owned(), format!("{:.0}", rates[0]), format!("{:.1}", rates[1])]
     };
-    publish("With no attack", &["link", "connections a second", "MiB a second"], all.map(row).into());
+    publish(Some(1), &["link", "connections a second", "MiB a second"], all.map(row).into());
     at_least("connections against an empty program", ours[0] / empty[0], 0.97);
     at_least("bulk against an empty program", ours[1] / empty[1], 0.97);
 }

@@ -1,4 +1,4 @@
-//! Benchmarks, each beside its peers in one boot. They print figures and targets, and never fail
+//! Benchmarks, each beside its peers in one boot. They print findings for `report`, and never fail
 //! for being slow.
 
 mod agent;
@@ -6,48 +6,74 @@ mod containment;
 mod flood;
 mod latency;
 mod peers;
+mod programs;
+mod realtime;
 mod switching;
 mod throughput;
 mod verdict;
 
-use pathwarden_tests::{now, shell, table};
+use pathwarden_tests::findings::Finding;
+use pathwarden_tests::{now, shell};
+use std::process::ExitCode;
 use std::time::Duration;
 
-const BENCHMARKS: [(&str, fn()); 13] = [
+const BENCHMARKS: [(&str, fn()); 18] = [
     ("mix", latency::tenant_mix),
+    ("rt-app", realtime::task_sets),
     ("overrun", latency::overrun),
     ("wake-up", latency::wake_up),
+    ("cyclictest", realtime::cyclictest),
     ("pipe", switching::pipe),
-    ("paths", switching::many_paths),
-    ("throughput", throughput::run),
-    ("agent", agent::run),
-    ("cost", agent::cost),
+    ("paths", switching::crowds),
     ("runaway", containment::runaway),
     ("verdict", verdict::run),
+    ("syn", flood::cost_of_a_syn),
     ("flood", flood::under_attack),
     ("quiet", flood::without_attack),
+    ("programs", programs::run),
+    ("throughput", throughput::run),
+    ("commands", agent::commands),
+    ("scale", agent::scale),
+    ("cost", agent::cost),
     ("template", containment::template),
 ];
 
-fn main() {
+fn main() -> ExitCode {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
     if let Some(unknown) = wanted.iter().find(|name| BENCHMARKS.iter().all(|known| known.0 != *name)) {
         panic!("no benchmark is called {unknown:?}; there are {:?}", BENCHMARKS.map(|known| known.0));
     }
-    println!("## Linux {}", shell("uname -r").trim());
+    Finding::Kernel(shell("uname -r | grep -oE '^[0-9]+[.][0-9]+'").trim().to_owned()).print();
     let has_systemd = std::path::Path::new("/run/systemd/system").exists();
+    let mut status = ExitCode::SUCCESS;
     for (name, run) in BENCHMARKS {
         // Only this one has a peer that needs systemd, which would disturb the rest.
-        if (name == "template") == has_systemd
-            && (wanted.is_empty() || wanted.iter().any(|wanted| wanted == name))
+        if (name == "template") != has_systemd
+            || !(wanted.is_empty() || wanted.iter().any(|wanted| wanted == name))
         {
-            run();
+            continue;
+        }
+        println!("Measuring {name}");
+        if std::panic::catch_unwind(run).is_ok() {
+            Finding::Done(name.into()).print();
+        } else {
+            Finding::Failed(name.into()).print();
+            status = ExitCode::FAILURE;
         }
     }
+    status
 }
 
 fn micros(time: Duration) -> String {
     format!("{:.1} µs", time.as_secs_f64() * 1e6)
+}
+
+fn millis(time: Duration) -> String {
+    format!("{:.1} ms", time.as_secs_f64() * 1e3)
+}
+
+fn row(label: impl ToString, cells: impl IntoIterator<Item = String>) -> Vec<String> {
+    std::iter::once(label.to_string()).chain(cells).collect()
 }
 
 fn timed<T>(work: impl FnOnce() -> T) -> Duration {
@@ -56,20 +82,15 @@ fn timed<T>(work: impl FnOnce() -> T) -> Duration {
     now() - started
 }
 
-fn publish(title: &str, heading: &[&str], rows: Vec<Vec<String>>) {
-    println!("\n### {title}\n\n{}\n", table(heading, rows));
+/// `plotted` is the column to draw, if any.
+fn publish(plotted: Option<usize>, heading: &[&str], rows: Vec<Vec<String>>) {
+    Finding::Table { heading: heading.iter().map(|word| word.to_string()).collect(), rows, plotted }.print();
 }
 
-fn at_most(what: &str, ratio: f64, target: f64) {
-    println!(
-        "- {what}: {ratio:.3} (target at most {target}: {})",
-        if ratio <= target { "met" } else { "MISSED" }
-    );
+fn at_most(what: &str, measured: f64, bound: f64) {
+    Finding::Target { what: what.into(), measured, bound, is_upper: true }.print();
 }
 
-fn at_least(what: &str, ratio: f64, target: f64) {
-    println!(
-        "- {what}: {ratio:.3} (target at least {target}: {})",
-        if ratio >= target { "met" } else { "MISSED" }
-    );
+fn at_least(what: &str, measured: f64, bound: f64) {
+    Finding::Target { what: what.into(), measured, bound, is_upper: false }.print();
 }

@@ -1,6 +1,6 @@
 //! What the front costs a packet, beside xdp-filter.
 
-use crate::{at_most, publish, timed};
+use crate::{at_most, millis, publish, row, timed};
 use libbpf_rs::{MapCore, MapFlags, ObjectBuilder};
 use pathwarden_tests::frames::{ACK, Frame};
 use pathwarden_tests::wire::{NETWORK, Wire, forged, gate_program, try_frame};
@@ -61,7 +61,7 @@ pub fn run() {
         // Its listener is learnt, for a while, from the first packet of each family.
         wire::STRANGERS.iter().for_each(|&source| wire.send(&Frame::syn((source, 5000).into(), PORT)));
         let costs = [true, false].map(|ipv4| cost(program, ipv4, packet));
-        rows.push(vec![name.to_owned(), format!("{:.0}", costs[0]), format!("{:.0}", costs[1])]);
+        rows.push(vec![name.to_owned(), format!("{:.0} ns", costs[0]), format!("{:.0} ns", costs[1])]);
         costs
     };
     let all = measure("xdp-filter, all features: drop", &xdp_filter("all"), syn);
@@ -76,15 +76,18 @@ pub fn run() {
     let reload = timed(|| pathctl("reload").succeeded());
     let large = measure("drop a SYN, with 100,000 prefixes and 4,096 paths", &front, syn);
 
-    publish("A verdict, in nanoseconds", &["program and packet", "IPv4", "IPv6"], rows);
+    publish(Some(1), &["program and packet", "IPv4", "IPv6"], rows);
     let worst = |ours: [f64; 2], theirs: [f64; 2]| (ours[0] / theirs[0]).max(ours[1] / theirs[1]);
     at_most("a drop against xdp-filter with all features", worst(drop, all), 0.5);
     at_most("a pass against its TCP-only build", worst(pass, tcp), 1.0);
     at_most("the same, when another path has a packet rate", worst(beside, tcp), 1.0);
     at_most("a drop with large tables against all features", worst(large, all), 1.0);
     let bytes = shell("bpftool map show name nodes | grep -o 'memlock [0-9]*' | sort -nk2 | tail -1");
-    println!(
-        "- loading the large tables took {reload:.2?}; the prefixes take {} bytes",
-        bytes["memlock ".len()..].trim()
+    let megabytes = bytes["memlock ".len()..].trim().parse::<f64>().unwrap() / 1e6;
+    let rows = [("memory for the prefixes", format!("{megabytes:.1} MB")), ("the reload", millis(reload))];
+    publish(
+        None,
+        &["100,000 prefixes and 4,096 paths", ""],
+        rows.map(|(label, cell)| row(label, [cell])).into(),
     );
 }

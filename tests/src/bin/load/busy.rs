@@ -172,7 +172,7 @@ pub fn tenants(children: usize) -> ! {
 }
 
 /// Returns the mean time from one switch to the next.
-pub fn relay(children: usize) -> Duration {
+pub fn relay(children: usize, threads: usize) -> Duration {
     let switches = || {
         let statistics = std::fs::read_to_string("/proc/stat").unwrap();
         let count = statistics.lines().find_map(|line| line.strip_prefix("ctxt ")?.parse::<u32>().ok());
@@ -182,10 +182,16 @@ pub fn relay(children: usize) -> Duration {
     for number in 0..children {
         fork(|| {
             std::fs::write(format!("/sys/fs/cgroup/p{number}/cgroup.procs"), "0").unwrap();
-            sleep_until(start);
-            while now() < start + 2 * span {
-                std::thread::sleep(us(20));
-            }
+            let relay = move || {
+                sleep_until(start);
+                while now() < start + 2 * span {
+                    std::thread::sleep(us(20));
+                }
+            };
+            (1..threads)
+                .for_each(|_| drop(std::thread::Builder::new().stack_size(64 << 10).spawn(relay).unwrap()));
+            assert!(now() < start, "the threads were not ready in time");
+            relay()
         });
     }
     // The meter must not wait its turn among them.

@@ -35,8 +35,8 @@ enum Load {
     Spells { spells: Vec<String> },
     /// Call sched_yield without end
     Yield,
-    /// A child in each of the cgroups /p0, /p1 and so on, that sleeps for 20 µs without end
-    Relay { children: usize },
+    /// A child in each of the cgroups /p0, /p1 and so on, whose threads sleep for 20 µs without end
+    Relay { children: usize, threads: usize },
     /// A child in each of the paths p0, p1 and so on, that wakes every 5 s; then print another byte
     Tenants { children: usize },
     /// Fork short-lived children without end
@@ -89,7 +89,7 @@ fn main() {
         Load::Spin { threads } => busy::in_threads(threads, busy::burn),
         Load::Nap { threads } => busy::in_threads(threads, busy::nap),
         Load::Yield => busy::in_threads(1, rustix::thread::sched_yield),
-        Load::Relay { children } => serde_json::json!(busy::relay(children)),
+        Load::Relay { children, threads } => serde_json::json!(busy::relay(children, threads)),
         Load::Tenants { children } => busy::tenants(children),
         Load::Fork => busy::in_threads(1, busy::fork_and_wait),
         Load::Bomb => busy::in_threads(1, busy::multiply),
