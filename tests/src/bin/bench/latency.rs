@@ -60,7 +60,7 @@ pub fn tenant_mix() {
         }
         Box::new(paused(noisy, || Peer::bpfland(&["--slice-us", "500"])))
     });
-    let layered = measure("scx_layered, in layers by urgency", plain, &|noisy| {
+    let layered = measure("scx_layered, the tenants in a layer that owns the CPU", plain, &|noisy| {
         Box::new(paused(noisy, || Peer::layered(&TENANTS.map(|tenant| tenant.name))))
     });
     publish(Some(2), &["scheduler", "deadlines missed of 1,125", "p99 response of the 0.4 ms job"], rows);

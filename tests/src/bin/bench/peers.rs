@@ -30,21 +30,18 @@ impl Peer {
         Self::attach("scx_bpfland", arguments)
     }
 
-    /// Of the `urgent` cgroups, the first preempts all else, and the others own the CPU.
+    /// The cgroups that are `urgent` get a layer that owns the CPU, preempts, and has short slices.
+    /// On one CPU, a layer that does not own it is starved however it is weighted.
     pub fn layered(urgent: &[&str]) -> Self {
-        let layer = |name: &str, cgroups: &[&str], kind| {
-            let matches = cgroups.iter().map(|name| json!([{ "CgroupPrefix": format!("{name}/") }]));
-            json!({ "name": name, "matches": Vec::from_iter(matches), "kind": kind })
-        };
-        let rest = json!({ "name": "rest", "matches": [[]], "kind": { "Open": { "slice_us": 500 } } });
-        let preempting = json!({ "Open": { "preempt": true, "preempt_first": true } });
-        let owning =
-            json!({ "Grouped": { "slice_us": 200, "util_range": [0.5, 0.6], "cpus_range": [1, 1] } });
-        let layers = match urgent.split_at_checked(1) {
-            Some((first, others)) => {
-                json!([layer("first", first, preempting), layer("others", others, owning), rest])
-            }
-            None => json!([rest]),
+        let matches: Vec<_> =
+            urgent.iter().map(|name| json!([{ "CgroupPrefix": format!("{name}/") }])).collect();
+        let terms = json!({ "preempt": true, "preempt_first": true, "weight": 10_000, "slice_us": 200,
+            "util_range": [0.5, 0.6], "cpus_range": [1, 1] });
+        let first = json!({ "name": "urgent", "matches": matches, "kind": { "Grouped": terms } });
+        let rest = |terms| json!({ "name": "rest", "matches": [[]], "kind": { "Open": terms } });
+        let layers = match urgent {
+            [] => json!([rest(json!({ "slice_us": 500 }))]),
+            _ => json!([first, rest(json!({ "weight": 1, "slice_us": 200 }))]),
         };
         Self::attach("scx_layered", &[&layers.to_string()])
     }
