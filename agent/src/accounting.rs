@@ -2,8 +2,8 @@
 
 use crate::now;
 use anyhow::{Context, Result};
-use pathwarden_api::host;
 use pathwarden_bpf::{Accounts, Bell};
+use pathwarden_host as host;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;

@@ -2,9 +2,9 @@
 
 use crate::now;
 use anyhow::{Context, Result, bail};
-use pathwarden_api::host::{self, OffSwitch};
-use pathwarden_api::{SchedulerState, SchedulerView, systemd};
+use pathwarden_api::{SchedulerState, SchedulerView};
 use pathwarden_bpf::{Events, Scheduler};
+use pathwarden_host::{self as host, OffSwitch, systemd};
 use std::path::Path;
 use std::time::Duration;
 

@@ -1,10 +1,8 @@
 //! What the agent reads from the cgroup v2 tree, and changes in it.
 
 use anyhow::{Context, Result, ensure};
-use pathwarden_api::host::unless_missing;
-use pathwarden_api::knobs::Knob;
-use pathwarden_api::systemd;
 use pathwarden_bpf::CgroupId;
+use pathwarden_host::{knobs::Knob, systemd, unless_missing};
 use pathwarden_policies::admission::Cap;
 use pathwarden_policies::{Bandwidth, CgroupPath, CpuSet, MAX_CPUS};
 use rustix::process::Pid;
@@ -14,7 +12,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{fs, io};
 
-pub use pathwarden_api::cgroups::*;
+pub use pathwarden_host::cgroups::*;
 
 pub fn write(cgroup: &CgroupPath, file: &str, text: &str) -> io::Result<()> {
     fs::write(folder(cgroup).join(file), text)

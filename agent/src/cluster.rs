@@ -6,7 +6,7 @@
 use crate::desk::Desk;
 use crate::store;
 use anyhow::{Context, Result, bail};
-use pathwarden_api::host;
+use pathwarden_host as host;
 use pathwarden_policies::units::parse_quantity;
 use pathwarden_policies::workloads::pods::{ANNOTATION, Claim, RESOURCE};
 use serde_json::{Value, json};

@@ -5,7 +5,7 @@ use crate::desk::{Desk, Message};
 use crate::warden::Warden;
 use crate::{Options, control, now};
 use anyhow::{Context, Result, ensure};
-use pathwarden_api::host;
+use pathwarden_host as host;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::fs::{self, File};
 use std::io::IsTerminal;

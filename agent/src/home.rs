@@ -5,7 +5,7 @@
 
 use crate::cgroups;
 use anyhow::{Context, Result, ensure};
-use pathwarden_api::systemd;
+use pathwarden_host::systemd;
 use pathwarden_policies::{CgroupPath, OwnerName, PathName, PathSettings};
 use std::fs;
 use std::io::Read;

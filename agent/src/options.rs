@@ -1,5 +1,5 @@
 use clap::Parser;
-use pathwarden_api::host;
+use pathwarden_host as host;
 use std::path::PathBuf;
 
 /// Gives cgroups guaranteed CPU time, charges what they use to owners, and holds them to limits.

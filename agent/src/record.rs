@@ -1,6 +1,6 @@
 //! What a command has said of a path or an owner, as it is stored.
 
-use pathwarden_api::knobs::Knobs;
+use pathwarden_host::knobs::Knobs;
 use pathwarden_policies::{Keys, PathName};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;

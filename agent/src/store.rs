@@ -5,7 +5,7 @@
 
 use crate::record::{Birth, Kind, Record};
 use anyhow::{Context, Result, ensure};
-use pathwarden_api::host::{self, unless_missing};
+use pathwarden_host::{self as host, unless_missing};
 use pathwarden_policies::config::SourceFile;
 use pathwarden_policies::owners::OwnerSettings;
 use pathwarden_policies::{Invalid, OwnerName, PathName, PathSettings, Settings};

@@ -3,8 +3,9 @@
 use crate::CgroupId;
 use crate::generated::intf::{self, pw_errand};
 use crate::load::pins_of_this_build;
-use crate::plumbing::{Plain, Ring, call, nanoseconds, pin_link};
+use crate::plumbing::{Ring, call, nanoseconds, pin_link};
 use anyhow::Result;
+use bytemuck::{Zeroable, pod_read_unaligned};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, Program, libbpf_sys};
 use std::net::{IpAddr, Ipv6Addr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -120,7 +121,7 @@ impl Accounts {
     }
 
     fn send(&self, kind: intf::pw_errand_kind, cgroup_id: CgroupId) -> io::Result<pw_errand> {
-        call(&self.errand, pw_errand { kind: kind.into(), cgroup_id, ..Plain::zeroed() })
+        call(&self.errand, pw_errand { kind: kind.into(), cgroup_id, ..Zeroable::zeroed() })
     }
 
     /// One that is open already stays as it is.
@@ -133,7 +134,7 @@ impl Accounts {
     }
 
     pub fn cgroups(&self) -> Vec<CgroupId> {
-        self.accounts.keys().map(|key| u64::read(&key)).collect()
+        self.accounts.keys().map(|key| pod_read_unaligned::<u64>(&key)).collect()
     }
 
     /// An account rings the [`Bell`] once, and then not until a reading `answers` it.
@@ -170,7 +171,7 @@ impl Accounts {
         used: Duration,
     ) -> io::Result<()> {
         let mut errand =
-            pw_errand { kind: intf::pw_errand_kind_PW_LIMIT.into(), cgroup_id, ..Plain::zeroed() };
+            pw_errand { kind: intf::pw_errand_kind_PW_LIMIT.into(), cgroup_id, ..Zeroable::zeroed() };
         errand.account.used_ns = nanoseconds(used);
         errand.account.limits = limits.map(|limit| intf::pw_cpu_limit {
             max_ns: limit.map_or(0, |limit| nanoseconds(limit.max)),
@@ -186,7 +187,7 @@ impl Accounts {
             kind: intf::pw_errand_kind_PW_CENSUS.into(),
             cgroup_id,
             member_id,
-            ..Plain::zeroed()
+            ..Zeroable::zeroed()
         };
         Some(call(&self.errand, errand).ok()?.census)
     }
@@ -213,7 +214,9 @@ impl Accounts {
 
     pub fn ipc_objects(&self) -> Vec<IpcObject> {
         let read = |key: Vec<u8>| {
-            let object = intf::pw_ipc_object::read(&self.ipc_objects.lookup(&key, MapFlags::ANY).ok()??);
+            let object = pod_read_unaligned::<intf::pw_ipc_object>(
+                &self.ipc_objects.lookup(&key, MapFlags::ANY).ok()??,
+            );
             let kinds = [IpcKind::Semaphores, IpcKind::MessageQueue, IpcKind::SharedMemory];
             Some(IpcObject {
                 cgroup: object.cgroup_id,
@@ -256,7 +259,7 @@ impl Bell {
     /// The accounts that have rung. `None` if some rings were lost, so that any may have.
     pub fn drain(&mut self) -> Option<Vec<CgroupId>> {
         // A ring is counted after it is sent, so all those counted by now are in the buffer.
-        let rung = u64::read(&self.rings.lookup(&0u32.to_ne_bytes(), MapFlags::ANY).ok()??);
+        let rung = pod_read_unaligned::<u64>(&self.rings.lookup(&0u32.to_ne_bytes(), MapFlags::ANY).ok()??);
         let cgroups = self.ring.drain().ok()?;
         let heard = self.heard.map(|heard| heard + cgroups.len() as u64).filter(|&heard| heard >= rung);
         self.heard = heard.or(Some(rung));

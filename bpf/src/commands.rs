@@ -1,8 +1,9 @@
 use crate::CgroupId;
 use crate::generated::intf::{self, pw_command, pw_operation};
 use crate::load::pins_of_this_build;
-use crate::plumbing::{Plain, call, nanoseconds, text};
+use crate::plumbing::{call, nanoseconds, text};
 use anyhow::{Context, Result};
+use bytemuck::{Zeroable, pod_read_unaligned};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, Program};
 use pathwarden_policies::admission::Server;
 use pathwarden_policies::{Algorithm, Bandwidth, PathName, Reservation};
@@ -92,7 +93,7 @@ impl Scheduler {
     }
 
     fn send(&self, operation: pw_operation, fill: impl FnOnce(&mut pw_command)) -> io::Result<pw_command> {
-        let mut command = pw_command { operation, ..Plain::zeroed() };
+        let mut command = pw_command { operation, ..Zeroable::zeroed() };
         fill(&mut command);
         call(&self.control, command)
     }
@@ -134,7 +135,7 @@ impl Scheduler {
 
     /// Every cgroup that is a path, reserved or not.
     pub fn cgroups(&self) -> Vec<CgroupId> {
-        self.paths.keys().map(|key| u64::read(&key)).collect()
+        self.paths.keys().map(|key| pod_read_unaligned::<u64>(&key)).collect()
     }
 
     fn read_path(&self, cgroup: CgroupId) -> io::Result<Option<pw_command>> {
@@ -234,17 +235,18 @@ impl Scheduler {
     }
 
     pub fn withholding(&self) -> Vec<CgroupId> {
-        self.withheld.keys().map(|key| u64::read(&key)).collect()
+        self.withheld.keys().map(|key| pod_read_unaligned::<u64>(&key)).collect()
     }
 
     /// One entry for each cgroup that has had a `cpu.max` since the scheduler was attached.
     pub fn throttling(&self) -> Vec<Throttling> {
-        self.throttling.keys().filter_map(|key| self.throttling_of(u64::read(&key))).collect()
+        self.throttling.keys().filter_map(|key| self.throttling_of(pod_read_unaligned::<u64>(&key))).collect()
     }
 
     pub fn throttling_of(&self, cgroup: CgroupId) -> Option<Throttling> {
-        let counters =
-            intf::pw_throttling::read(&self.throttling.lookup(&cgroup.to_ne_bytes(), MapFlags::ANY).ok()??);
+        let counters = pod_read_unaligned::<intf::pw_throttling>(
+            &self.throttling.lookup(&cgroup.to_ne_bytes(), MapFlags::ANY).ok()??,
+        );
         Some(Throttling {
             cgroup,
             time: Duration::from_nanos(counters.throttled_ns),

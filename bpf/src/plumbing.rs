@@ -1,7 +1,7 @@
 //! Moving the structures of an `intf.h` in and out of the kernel, and attaching pinned programs.
 
-use crate::generated::intf;
 use anyhow::Result;
+use bytemuck::{Pod, pod_read_unaligned};
 use libbpf_rs::{MapHandle, PrintLevel, RingBuffer, RingBufferBuilder, libbpf_sys};
 use std::ffi::CString;
 use std::io;
@@ -10,43 +10,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
-
-/// # Safety
-///
-/// The type holds only integers and no padding, so that every pattern of bytes is a value of it.
-pub unsafe trait Plain: Copy + 'static {
-    fn zeroed() -> Self {
-        // SAFETY: zeroes are a pattern of bytes.
-        unsafe { std::mem::zeroed() }
-    }
-
-    fn read(bytes: &[u8]) -> Self {
-        assert!(bytes.len() >= size_of::<Self>());
-        // SAFETY: the bytes are long enough.
-        unsafe { bytes.as_ptr().cast::<Self>().read_unaligned() }
-    }
-
-    fn bytes(&self) -> &[u8] {
-        // SAFETY: with no padding, every byte has a value.
-        unsafe { std::slice::from_raw_parts((&raw const *self).cast(), size_of::<Self>()) }
-    }
-}
-
-#[macro_export]
-macro_rules! plain {
-    // SAFETY: `intf.h` has only integers, and arrays and structures of them.
-    ($($type:ty),*) => { $(unsafe impl $crate::plumbing::Plain for $type {})* };
-}
-plain!(
-    u32,
-    u64,
-    intf::pw_command,
-    intf::pw_event,
-    intf::pw_throttling,
-    intf::pw_errand,
-    intf::pw_ipc_object,
-    intf::pw_moment
-);
 
 pub fn nanoseconds(time: Duration) -> u64 {
     time.as_nanos() as u64
@@ -58,7 +21,7 @@ pub fn text(bytes: &[u8]) -> String {
 }
 
 /// Runs a `SEC("syscall")` program on `argument`, and returns that as the program left it.
-pub fn call<T: Plain>(program: &OwnedFd, mut argument: T) -> io::Result<T> {
+pub fn call<T: Pod>(program: &OwnedFd, mut argument: T) -> io::Result<T> {
     let mut options = libbpf_sys::bpf_test_run_opts {
         sz: size_of::<libbpf_sys::bpf_test_run_opts>() as _,
         ctx_in: (&raw mut argument).cast(),
@@ -109,12 +72,12 @@ pub struct Ring<T> {
     _map: MapHandle,
 }
 
-impl<T: Plain> Ring<T> {
+impl<T: Pod> Ring<T> {
     pub fn open(pin: &Path) -> Result<Self> {
         let map = MapHandle::from_pinned_path(pin)?;
         let (sender, received) = channel();
         let mut builder = RingBufferBuilder::new();
-        builder.add(&map, move |bytes| sender.send(T::read(bytes)).map_or(-1, |()| 0))?;
+        builder.add(&map, move |bytes| sender.send(pod_read_unaligned(bytes)).map_or(-1, |()| 0))?;
         Ok(Self { ring: builder.build()?, received, _map: map })
     }
 

@@ -1,7 +1,7 @@
 //! The command line. The manual pages and completions are made from this too.
 
 use clap::{Args, Parser, Subcommand};
-use pathwarden_api::host;
+use pathwarden_host as host;
 use pathwarden_policies::units::parse_duration;
 use pathwarden_policies::{Assignment, OwnerName, PathName, Reservation};
 use std::ffi::OsString;

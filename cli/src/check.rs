@@ -2,7 +2,7 @@
 
 use crate::commands::{Exit, Session};
 use crate::print;
-use pathwarden_api::files;
+use pathwarden_host::files;
 use pathwarden_policies::config::{Config, Entry};
 use pathwarden_policies::owners::OwnerSettings;
 use pathwarden_policies::{PathSettings, Settings};

@@ -2,8 +2,8 @@
 
 use crate::commands::{Exit, Session};
 use crate::print;
-use pathwarden_api::host::{self, OffSwitch};
 use pathwarden_api::{Call, Listed, PathState, SchedulerState, Status};
+use pathwarden_host::{self as host, OffSwitch};
 use procfs::process::{Stat, all_processes};
 use serde::Serialize;
 use std::collections::BTreeMap;

@@ -2,8 +2,8 @@
 
 use crate::arguments::Trial;
 use crate::commands::{Exit, Session};
-use pathwarden_api::host::{self, OffSwitch};
 use pathwarden_api::{Call, ClientError};
+use pathwarden_host::{self as host, OffSwitch};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use std::time::Duration;

@@ -4,8 +4,8 @@ use crate::Gate;
 use crate::intf::{self, gate_counters, gate_lane, gate_meter};
 use crate::table::tick;
 use anyhow::Result;
+use bytemuck::{Zeroable, bytes_of, pod_read_unaligned};
 use libbpf_rs::{MapCore, MapFlags};
-use pathwarden_bpf::plumbing::Plain;
 use pathwarden_policies::network::{ByteRate, Lane, Overflow, Rate, Verdict};
 use std::collections::BTreeMap;
 
@@ -57,14 +57,14 @@ fn translate(lane @ Lane { syn, input }: &Lane) -> gate_lane {
             _ => intf::gate_cookies_NO_COOKIES,
         },
         drops: VERDICTS.iter().filter(|(verdict, _)| lane.drops(*verdict)).map(|(_, bit)| 1 << bit).sum(),
-        ..Plain::zeroed()
+        ..Zeroable::zeroed()
     }
 }
 
 impl Gate {
     /// One whose rule is as it was keeps its state.
     pub(crate) fn post_lane(&self, index: u32, rule: Option<&Lane>) -> Result<()> {
-        let (old, new) = (self.tables.lanes.get(index), rule.map_or(Plain::zeroed(), translate));
+        let (old, new) = (self.tables.lanes.get(index), rule.map_or(Zeroable::zeroed(), translate));
         let terms = |lane: &gate_lane| {
             let meters = [lane.syns, lane.packets, lane.bytes].map(|meter| (meter.cost, meter.slack_ns));
             (meters, lane.capped, lane.half_open, lane.cookies, lane.drops)
@@ -74,7 +74,7 @@ impl Gate {
         }
         let [had, needs] = [old, new].map(|lane| lane.half_open.div_ceil(intf::gate_limits_SLOTS_PER_CHUNK));
         let key = |chunk| u64::from(index) << 32 | u64::from(chunk);
-        (had..needs).try_for_each(|chunk| self.chunks.put(key(chunk), &Plain::zeroed()))?;
+        (had..needs).try_for_each(|chunk| self.chunks.put(key(chunk), &Zeroable::zeroed()))?;
         self.tables.lanes.put(index, new);
         (needs..had).for_each(|chunk| _ = self.chunks.remove(key(chunk)));
         Ok(())
@@ -82,13 +82,15 @@ impl Gate {
 
     pub(crate) fn clear_counters(&self, index: u32) -> Result<()> {
         let zeroes = vec![vec![0; size_of::<gate_counters>()]; libbpf_rs::num_possible_cpus()?];
-        Ok(self.counters.0.update_percpu(index.bytes(), &zeroes, MapFlags::ANY)?)
+        Ok(self.counters.0.update_percpu(bytes_of(&index), &zeroes, MapFlags::ANY)?)
     }
 
     pub(crate) fn read_counters(&self, index: u32) -> BTreeMap<Verdict, u64> {
         let by_cpu =
-            self.counters.0.lookup_percpu(index.bytes(), MapFlags::ANY).ok().flatten().unwrap_or_default();
-        let total = |at: usize| by_cpu.iter().map(|bytes| gate_counters::read(bytes).packets[at]).sum();
+            self.counters.0.lookup_percpu(bytes_of(&index), MapFlags::ANY).ok().flatten().unwrap_or_default();
+        let total = |at: usize| {
+            by_cpu.iter().map(|bytes| pod_read_unaligned::<gate_counters>(bytes).packets[at]).sum()
+        };
         VERDICTS.iter().map(|&(verdict, at)| (verdict, total(at as usize))).collect()
     }
 }

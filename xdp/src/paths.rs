@@ -5,8 +5,9 @@ use crate::intf::{self, gate_endpoint, gate_path};
 use crate::lanes::byte_meter;
 use crate::table::{now, padded, tick};
 use anyhow::{Context, Result};
+use bytemuck::Zeroable;
 use pathwarden_bpf::CgroupId;
-use pathwarden_bpf::plumbing::{Plain, nanoseconds, text};
+use pathwarden_bpf::plumbing::{nanoseconds, text};
 use pathwarden_policies::PathName;
 use pathwarden_policies::network::{
     ClassName, Endpoint, MAX_CLASSES, MAX_GATED_PATHS, NetSettings, Sources, Verdict,
@@ -64,7 +65,7 @@ impl Gate {
         let renumbered = self.number_classes(sources.classes());
         let gone: Vec<_> = self.posted.extract_if(.., |name, _| !wanted.contains_key(name)).collect();
         for (_, Posted { index, .. }) in &gone {
-            self.write_path(*index, Plain::zeroed(), &NetSettings::default())?;
+            self.write_path(*index, Zeroable::zeroed(), &NetSettings::default())?;
         }
 
         let taken: BTreeSet<_> = self.posted.values().map(|posted| posted.index).collect();
@@ -113,7 +114,7 @@ impl Gate {
             ceiling: byte_meter(net.ceiling),
             floor: byte_meter(net.floor),
             name: padded(name.as_str()),
-            ..Plain::zeroed()
+            ..Zeroable::zeroed()
         };
         self.write_path(index, path, net)
     }

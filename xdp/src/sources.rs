@@ -4,8 +4,9 @@ use crate::Gate;
 use crate::intf::{self, gate_node, gate_range};
 use crate::table::padded;
 use anyhow::Result;
+use bytemuck::cast_slice;
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType, libbpf_sys};
-use pathwarden_bpf::plumbing::{Plain, text};
+use pathwarden_bpf::plumbing::text;
 use pathwarden_policies::network::{ClassName, MAX_CLASSES, Sources};
 use std::os::fd::{AsFd, AsRawFd};
 
@@ -64,8 +65,7 @@ impl Gate {
         let (size, count) = (size_of::<gate_node>() as u32, nodes.len() as u32);
         let map = MapHandle::create(MapType::Array, Some("nodes"), 4, size, count, &options)?;
         let keys: Vec<_> = (0..count).flat_map(u32::to_ne_bytes).collect();
-        let values = nodes.iter().map(Plain::bytes).collect::<Vec<_>>().concat();
-        map.update_batch(&keys, &values, count, MapFlags::ANY, MapFlags::ANY)?;
+        map.update_batch(&keys, cast_slice(&nodes), count, MapFlags::ANY, MapFlags::ANY)?;
 
         let (old, descriptor) =
             (self.tables.host.get(0).tree as u32, map.as_fd().as_raw_fd().cast_unsigned());

@@ -2,8 +2,8 @@
 
 use crate::intf::{self, gate_address, gate_tables};
 use anyhow::{Context, Result};
+use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
-use pathwarden_bpf::plumbing::Plain;
 use pathwarden_policies::network::{Endpoint, MAX_CLASSES, MAX_GATED_PATHS, Protocol, number_of};
 use rustix::mm;
 use rustix::time::{ClockId, clock_getres, clock_gettime};
@@ -15,43 +15,34 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-pathwarden_bpf::plain!(
-    gate_address,
-    intf::gate_chunk,
-    intf::gate_counters,
-    intf::gate_endpoint,
-    intf::gate_host,
-    intf::gate_lane,
-    intf::gate_meter,
-    intf::gate_node,
-    intf::gate_path,
-    intf::gate_plea
-);
-
 pub struct Table<K, V>(pub MapHandle, PhantomData<(K, V)>);
 
-impl<K: Plain, V: Plain> Table<K, V> {
+impl<K: Pod, V: Pod> Table<K, V> {
     pub fn open(folder: &Path, name: &str) -> Result<Self> {
         Ok(Self(MapHandle::from_pinned_path(folder.join(name))?, PhantomData))
     }
 
     /// Zeroes where there is none.
     pub fn get(&self, key: K) -> V {
-        self.0.lookup(key.bytes(), MapFlags::ANY).ok().flatten().map_or(V::zeroed(), |bytes| V::read(&bytes))
+        self.0
+            .lookup(bytes_of(&key), MapFlags::ANY)
+            .ok()
+            .flatten()
+            .map_or(V::zeroed(), |bytes| pod_read_unaligned(&bytes))
     }
 
     pub fn put(&self, key: K, value: &V) -> Result<()> {
-        let written = self.0.update(key.bytes(), value.bytes(), MapFlags::ANY);
+        let written = self.0.update(bytes_of(&key), bytes_of(value), MapFlags::ANY);
         written.with_context(|| format!("cannot write to the table of {}", self.0.name().display()))
     }
 
     /// Returns whether it was there.
     pub fn remove(&self, key: K) -> bool {
-        self.0.delete(key.bytes()).is_ok()
+        self.0.delete(bytes_of(&key)).is_ok()
     }
 
     pub fn entries(&self) -> Vec<(K, V)> {
-        self.0.keys().map(|key| K::read(&key)).map(|key| (key, self.get(key))).collect()
+        self.0.keys().map(|key| pod_read_unaligned(&key)).map(|key| (key, self.get(key))).collect()
     }
 }
 
@@ -72,7 +63,7 @@ pub struct Array<V> {
     _mapping: Rc<Mapping>,
 }
 
-impl<V: Plain> Array<V> {
+impl<V: Pod> Array<V> {
     fn at(&self, index: u32) -> *mut V {
         assert!((index as usize) < self.length);
         self.start.wrapping_add(index as usize)

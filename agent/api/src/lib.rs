@@ -1,16 +1,9 @@
-//! What the agent and its clients share: the varlink protocol, and where things are on a host.
+//! The varlink protocol that the agent and its clients share.
 
-pub mod cgroups;
 mod client;
-pub mod cookies;
 mod events;
-pub mod files;
-pub mod host;
-pub mod knobs;
 mod protocol;
-pub mod qdisc;
 mod recording;
-pub mod systemd;
 mod usage;
 mod views;
 

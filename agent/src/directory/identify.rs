@@ -2,8 +2,7 @@
 
 use crate::cgroups;
 use anyhow::{Context, Result};
-use pathwarden_api::host::output_of;
-use pathwarden_api::systemd;
+use pathwarden_host::{output_of, systemd};
 use pathwarden_policies::CgroupPath;
 use pathwarden_policies::workloads::{Clue, Kind, Runtime, Workload};
 use serde::Deserialize;

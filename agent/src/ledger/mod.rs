@@ -125,7 +125,7 @@ impl std::ops::Deref for Ledger {
 
 impl Ledger {
     fn file() -> PathBuf {
-        Path::new(pathwarden_api::host::RUNTIME_DIR).join("counters.json")
+        Path::new(pathwarden_host::RUNTIME_DIR).join("counters.json")
     }
 
     pub fn open() -> Self {

@@ -4,7 +4,7 @@ use super::{DYING, Outcome, Victim};
 use crate::caller::exits;
 use crate::cgroups;
 use crate::record::User;
-use pathwarden_api::knobs::{self, Knobs};
+use pathwarden_host::knobs::{self, Knobs};
 use pathwarden_policies::CgroupPath;
 use pathwarden_policies::units::show_duration;
 use rustix::fs::MemfdFlags;

@@ -8,8 +8,9 @@ pub use commands::{QUOTATION, Workshop};
 pub use remnants::Namespaces;
 
 use crate::{cgroups, effort, now};
-use pathwarden_api::{Reclaimed, systemd};
+use pathwarden_api::Reclaimed;
 use pathwarden_bpf::{Accounts, CgroupId};
+use pathwarden_host::systemd;
 use pathwarden_policies::limits::Action;
 use pathwarden_policies::{CgroupPath, Ending, StopSignal};
 use rustix::event::{PollFd, PollFlags, Timespec};

@@ -5,7 +5,7 @@ use crate::caller::Caller;
 use crate::cgroups;
 use crate::record::{Kind, Record};
 use pathwarden_api::Failure;
-use pathwarden_api::knobs::Knob;
+use pathwarden_host::knobs::Knob;
 use pathwarden_policies::owners::{Allowance, OwnerSettings};
 use pathwarden_policies::workloads::Selector;
 use pathwarden_policies::{

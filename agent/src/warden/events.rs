@@ -5,6 +5,7 @@ use crate::ledger::{Figures, Payer};
 use pathwarden_api::Event;
 use pathwarden_policies::PathName;
 use pathwarden_policies::limits::{Action, Breach, Resource};
+use serde_json::json;
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
@@ -74,22 +75,20 @@ impl Warden {
 
     pub(super) fn publish(&mut self, payer: &Payer, cost: Figures, event: &mut Event) {
         self.ledger.record(&event.path.clone(), payer, cost, Some(event));
-        let Event {
-            sequence,
-            path,
-            owner,
-            rule,
-            action,
-            dry_run,
-            measured,
-            limit,
-            uid,
-            reclaimed,
-            problems,
-            ..
-        } = &*event;
-        let (reclaimed, problems) = (serde_json::json!(reclaimed), serde_json::json!(problems));
-        tracing::warn!(event = sequence, %path, %owner, %rule, %action, dry_run, measured, limit, uid, %reclaimed, %problems, "action");
-        self.desk.latest_event.send_replace(*sequence);
+        tracing::warn!(
+            event = event.sequence,
+            path = %event.path,
+            owner = %event.owner,
+            rule = %event.rule,
+            action = %event.action,
+            dry_run = event.dry_run,
+            measured = event.measured,
+            limit = event.limit,
+            uid = event.uid,
+            reclaimed = %json!(event.reclaimed),
+            problems = %json!(event.problems),
+            "action"
+        );
+        self.desk.latest_event.send_replace(event.sequence);
     }
 }

@@ -15,7 +15,7 @@ use crate::ledger::Ledger;
 use crate::store::Store;
 use crate::watch::Watcher;
 use anyhow::{Context, Result};
-use pathwarden_api::{host, knobs};
+use pathwarden_host::{self as host, knobs};
 use pathwarden_policies::admission::Book;
 use pathwarden_policies::{Bandwidth, HostSettings, OwnerName};
 use std::collections::BTreeSet;

@@ -13,7 +13,8 @@ pub use why::{Explanation, why};
 
 use crate::commands::{Exit, Session};
 use crate::print;
-use pathwarden_api::{Call, ClientError, Failure, Listed, PathView, Recording, Shown, Thread, cgroups};
+use pathwarden_api::{Call, ClientError, Failure, Listed, PathView, Recording, Shown, Thread};
+use pathwarden_host::cgroups;
 use pathwarden_policies::workloads::{Kind, Selector, Workload};
 use pathwarden_policies::{CgroupPath, PathName};
 use std::fs::File;

@@ -1,6 +1,7 @@
 //! What `top` lists, and the rates between two readings of it.
 
-use pathwarden_api::{Call, Client, Listed, Measure, PathView, Wakes, cgroups};
+use pathwarden_api::{Call, Client, Listed, Measure, PathView, Wakes};
+use pathwarden_host::cgroups;
 use pathwarden_policies::CgroupPath;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};

@@ -2,7 +2,7 @@
 
 use super::Network;
 use crate::now;
-use pathwarden_api::cookies;
+use pathwarden_host::cookies;
 use pathwarden_xdp::Plea;
 use std::time::Duration;
 

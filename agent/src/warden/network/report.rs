@@ -3,7 +3,8 @@
 use super::Network;
 use crate::interfaces;
 use crate::warden::Warden;
-use pathwarden_api::{InterfaceView, NetworkView, cookies};
+use pathwarden_api::{InterfaceView, NetworkView};
+use pathwarden_host::cookies;
 use pathwarden_policies::PathName;
 use pathwarden_policies::network::Hook;
 

@@ -5,7 +5,7 @@ use crate::interfaces::{self, Interface};
 use crate::now;
 use crate::warden::Warden;
 use anyhow::{Context, Result};
-use pathwarden_api::qdisc;
+use pathwarden_host::qdisc;
 use pathwarden_policies::network::{ByteRate, Hook, NetSettings};
 use pathwarden_xdp::Wants;
 use std::time::Duration;

@@ -3,7 +3,7 @@
 //! systemd keeps each property that is set in a drop-in, which would hide later edits to the unit's
 //! own file. So what was there before is noted, and put back with the property.
 
-use crate::host::{self, output_of, unless_missing};
+use crate::{RUNTIME_DIR, output_of, unless_missing};
 use pathwarden_policies::CgroupPath;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -77,7 +77,7 @@ struct Note {
 }
 
 fn notes() -> PathBuf {
-    Path::new(host::RUNTIME_DIR).join("properties")
+    Path::new(RUNTIME_DIR).join("properties")
 }
 
 impl Note {

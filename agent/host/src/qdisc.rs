@@ -1,7 +1,7 @@
 //! Giving an interface the `fq` qdisc, which sends each packet at its time. Only the kernel's default
 //! is ever replaced, and ours is noted in the runtime folder so that it can be taken off again.
 
-use crate::host::{self, unless_missing};
+use crate::{RUNTIME_DIR, numbered_files, output_of, unless_missing};
 use serde::Deserialize;
 use std::fs;
 use std::io;
@@ -21,7 +21,7 @@ struct Qdisc {
 }
 
 fn tc(arguments: &[&str]) -> io::Result<Vec<u8>> {
-    host::output_of(Command::new("tc").arg("-json").arg("qdisc").args(arguments))
+    output_of(Command::new("tc").arg("-json").arg("qdisc").args(arguments))
 }
 
 /// Those that queue what `interface` sends.
@@ -32,7 +32,7 @@ fn list(interface: &str) -> io::Result<Vec<Qdisc>> {
 }
 
 fn notes() -> PathBuf {
-    Path::new(host::RUNTIME_DIR).join("qdiscs")
+    Path::new(RUNTIME_DIR).join("qdiscs")
 }
 
 /// Whether `interface` has yet to be given fq. It is an error if it has another that somebody chose.
@@ -72,7 +72,7 @@ pub fn give_back_unless(wanted: impl Fn(u32) -> bool) -> io::Result<()> {
         }
         unless_missing(fs::remove_file(notes().join(index.to_string())))
     };
-    host::numbered_files(&notes())
+    numbered_files(&notes())
         .into_iter()
         .filter(|&index| !wanted(index))
         .map(give_back)

@@ -1,7 +1,7 @@
 //! Having the kernel answer every SYN in a network namespace with a cookie. The setting is noted
 //! first in the runtime folder, so that it is put back after a crash too.
 
-use crate::host::{self, unless_missing};
+use crate::{RUNTIME_DIR, numbered_files, unless_missing};
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsFd;
@@ -12,7 +12,7 @@ const SETTING: &str = "/proc/sys/net/ipv4/tcp_syncookies";
 const ALWAYS: &str = "2\n";
 
 fn notes() -> PathBuf {
-    Path::new(host::RUNTIME_DIR).join("cookies")
+    Path::new(RUNTIME_DIR).join("cookies")
 }
 
 /// Does `work` in the namespace with this inode, unless no process is in that any more.
@@ -62,5 +62,5 @@ pub fn give_back(inode: u64) -> io::Result<()> {
 
 /// The namespaces in which they have been turned on.
 pub fn borrowed() -> Vec<u64> {
-    host::numbered_files(&notes())
+    numbered_files(&notes())
 }

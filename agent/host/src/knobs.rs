@@ -1,8 +1,7 @@
 //! The cgroup files that limits act through. They are borrowed: only ever tightened, and noted first
 //! in the runtime folder, so that `pathctl off` can put them back with the agent dead.
 
-use crate::host::{self, unless_missing};
-use crate::{cgroups, systemd};
+use crate::{RUNTIME_DIR, cgroups, systemd, unless_missing};
 use pathwarden_policies::{Bandwidth, CgroupPath};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -130,7 +129,7 @@ struct Loan {
 }
 
 fn loans() -> PathBuf {
-    Path::new(host::RUNTIME_DIR).join("borrowed")
+    Path::new(RUNTIME_DIR).join("borrowed")
 }
 
 fn loan_file(id: u64, knob: Knob) -> PathBuf {
