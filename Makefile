@@ -5,11 +5,12 @@ FILTER ?=
 
 CARGO_FLAGS := --release --workspace --locked
 PROGRAMS := target/release/pathwarden target/release/pathctl
+LIBRARY := target/release/libpathwarden_client.so
 MANUALS := target/release/pathwarden-manuals
-C_SOURCES = $(shell find bpf tests xdp -name '*.[ch]')
+C_SOURCES = $(shell find bpf client tests xdp -name '*.[ch]')
 SCRIPTS = .ci/run $(addprefix packaging/,prerequisites make-deb debian/prerm debian/postrm) $(shell find tests/guest -maxdepth 1 -type f) tests/kernel/fleet/cluster.sh
 
-.PHONY: build demo test host-tests kernel-tests soak bench picture lint format install deb image
+.PHONY: build demo test host-tests kernel-tests soak bench picture lint format install install-client deb image
 .NOTPARALLEL:
 
 build:
@@ -59,7 +60,7 @@ format:
 	clang-format-19 -i $(C_SOURCES)
 
 # These are built only if they are missing, so that `sudo make install` does not run Cargo as root.
-$(PROGRAMS) $(MANUALS):
+$(PROGRAMS) $(LIBRARY) $(MANUALS):
 	$(MAKE) build
 
 install: $(PROGRAMS) $(MANUALS)
@@ -69,6 +70,10 @@ install: $(PROGRAMS) $(MANUALS)
 	test -e $(DESTDIR)/etc/pathwarden/pathwarden.toml || install -m 644 packaging/pathwarden.toml $(DESTDIR)/etc/pathwarden
 	install -D -m 644 --target-directory $(DESTDIR)$(PREFIX)/share/pathwarden packaging/monitoring/alerts.yml packaging/monitoring/dashboard.json
 	$(MANUALS) $(DESTDIR)$(PREFIX)/share
+
+install-client: $(LIBRARY)
+	install -D -m 644 --target-directory $(DESTDIR)$(PREFIX)/lib $(LIBRARY)
+	install -D -m 644 --target-directory $(DESTDIR)$(PREFIX)/include client/include/pathwarden.h
 
 deb: build
 	@packaging/prerequisites package

@@ -51,6 +51,8 @@ pub struct Sight<'a> {
     /// Only those that have just been read.
     pub levels: &'a Figures,
     pub is_metered: bool,
+    /// Then its CPU time counts from when it last had no connection, which only the scheduler knows.
+    pub is_client: bool,
     /// The most that the cgroup has held, by the file that is named.
     pub peak: &'a dyn Fn(&str) -> Option<u64>,
 }
@@ -159,7 +161,11 @@ impl Spell {
         let measured = match resource {
             Resource::CpuTime => {
                 // The files also see real-time threads. But they add a process's exit, which is no reason to kill it.
-                let by_files = if self.is_over && sight.is_metered { 0 } else { self.cpu_time(sight.totals) };
+                let by_files = if (self.is_over && sight.is_metered) || sight.is_client {
+                    0
+                } else {
+                    self.cpu_time(sight.totals)
+                };
                 let used = by_files.max(nanoseconds(sight.account.metered));
                 return if used >= limit.max { Finding::Over(used) } else { Finding::Within };
             }

@@ -36,6 +36,8 @@ pub struct Account {
     pub shared_memory: u64,
     /// Connections that were closed by a process's exit.
     pub abandoned_sockets: u64,
+    /// Who has connected to it through domains since it last had no connection, if that is one client.
+    pub only_client: Option<IpAddr>,
     /// Whether it has a CPU limit.
     pub is_metered: bool,
     /// CPU time in this spell, as far as the scheduler has metered it.
@@ -78,9 +80,13 @@ pub struct Swept {
 impl Census {
     /// The address of its client, if it has accepted connections from just one.
     pub fn only_client(&self) -> Option<IpAddr> {
-        let [high, low] = self.client.map(|half| u128::from(u64::from_be(half)));
-        (self.clients == 1).then(|| Ipv6Addr::from_bits(high << 64 | low).to_canonical())
+        (self.clients == 1).then(|| address_of(self.client.map(u64::from_be)))
     }
+}
+
+/// From the halves of an IPv6 address, into which IPv4 is mapped.
+pub fn address_of([high, low]: [u64; 2]) -> IpAddr {
+    Ipv6Addr::from_bits(u128::from(high) << 64 | u128::from(low)).to_canonical()
 }
 
 /// Dropping this leaves the hooks counting.
@@ -111,7 +117,8 @@ impl Accounts {
         Ok(MapHandle::from_pinned_path(self.folder.join("interrupts"))?)
     }
 
-    pub(crate) fn pin(&self, name: &str) -> PathBuf {
+    /// Where one of its maps is, for another object to share.
+    pub fn pin(&self, name: &str) -> PathBuf {
         self.folder.join(name)
     }
 
@@ -124,9 +131,13 @@ impl Accounts {
         call(&self.errand, pw_errand { kind: kind.into(), cgroup_id, ..Zeroable::zeroed() })
     }
 
-    /// One that is open already stays as it is.
-    pub fn open_account(&self, cgroup: CgroupId) -> io::Result<()> {
-        self.send(intf::pw_errand_kind_PW_OPEN, cgroup).map(drop)
+    /// One that is open already keeps its figures. The threads of one that `inherits` follow their bindings.
+    /// Returns whether that is a change, which the scheduler must be told of.
+    pub fn open_account(&self, cgroup_id: CgroupId, inherits: bool) -> io::Result<bool> {
+        let mut errand =
+            pw_errand { kind: intf::pw_errand_kind_PW_OPEN.into(), cgroup_id, ..Zeroable::zeroed() };
+        errand.account.is_domain = inherits.into();
+        Ok(call(&self.errand, errand)?.account.is_domain != errand.account.is_domain)
     }
 
     pub fn close_account(&self, cgroup: CgroupId) {
@@ -154,7 +165,9 @@ impl Accounts {
             wakes: account.wakes,
             ipc_objects: account.ipc_objects,
             semaphores: account.ipc_size[intf::pw_ipc_kind_PW_SEMAPHORES as usize],
-            shared_memory: account.ipc_size[intf::pw_ipc_kind_PW_SHARED_MEMORY as usize],
+            shared_memory: account.ipc_size[intf::pw_ipc_kind_PW_SHARED_MEMORY as usize]
+                + account.buffer_bytes.cast_signed().max(0).cast_unsigned(),
+            only_client: (account.clients == 1).then(|| address_of(account.client)),
             abandoned_sockets: account.abandoned_sockets,
             is_metered: account.limits.iter().any(|limit| limit.max_ns > 0),
             metered: Duration::from_nanos(account.used_ns.cast_signed().max(0).cast_unsigned()),

@@ -12,6 +12,7 @@ mod recorder;
 
 pub use accounts::{
     Account, Accounts, Bell, Census, CpuLimit, HostTime, IpcKind, IpcObject, Swept, Traffic, Wakes,
+    address_of,
 };
 pub use commands::{Counters, Installed, InstalledServer, Scheduler, ServerId, Throttling};
 pub use events::{Event, Events};

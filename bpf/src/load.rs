@@ -46,8 +46,14 @@ pub fn attach(pins: &Path, accounts: &Path, make_way: impl FnOnce() -> Result<()
     let mut open = scx_ops_open!(SchedulerSkelBuilder::default(), &mut object, pathwarden, options)?;
     describe_host(&mut open)?;
     let maps = &mut open.maps;
-    for map in [&mut maps.accounts, &mut maps.interrupts, &mut maps.bell, &mut maps.rings, &mut maps.moments]
-    {
+    for map in [
+        &mut maps.accounts,
+        &mut maps.interrupts,
+        &mut maps.bell,
+        &mut maps.rings,
+        &mut maps.moments,
+        &mut maps.bindings,
+    ] {
         map.reuse_pinned_map(pins_of_this_build(accounts).join(map.name()))?;
     }
 

@@ -48,7 +48,17 @@ Keys:
   net.syn.C.count_only, net.input.C.count_only  true: drop nothing, and count what would be
   net.listen             Its ports (tcp/80,udp/53), where its own sockets do not show them
   net.egress.reserve, .max     The least and the most that it sends (1MB/s, 8Mbit/s)
-  net.penalty            How long its client is penalised for, when a limit ends it";
+  net.penalty            How long its client is penalised for, when a limit ends it
+
+  domain.kind            multiplexed or dedicated: it is a service that works for other paths
+  domain.edge.D.unix, .port, .prefix, .rate  How it may connect to the path or service D
+  domain.undeclared      log or refuse any other connection [default: log]
+  domain.workers         The most connections that one path may have to it
+  domain.on_kill         The signal for a worker whose path is killed, or none [default: term]
+  domain.inherit         false: its threads never run on the paths that they serve
+  domain.terminal        true: IOBuffers go no further
+  domain.user, .read, .write   For run: its user, and what it may open beyond the system's files
+  client.listen, .class  The connections to domains that are this path's (tcp/443, trusted)";
 
 const OWNER_KEYS: &str = "\
 Keys:
@@ -170,7 +180,7 @@ pub enum Command {
     ///
     /// pathctl becomes the command, so the terminal, signals and exit status are the command's own.
     /// When it exits, whatever it left running is killed. If its settings cannot be put in force,
-    /// it is not run.
+    /// it is not run. A command with domain.kind is confined: it has a user of its own, Landlock and seccomp.
     ///
     /// Exit status: the command's; 125 if pathctl failed, 126 if the command cannot be run, 127 if
     /// it was not found.
@@ -244,6 +254,12 @@ pub enum Command {
     List,
     /// Show one path's settings, servers and all that it has used
     Show { name: PathName },
+    /// Draw the domains, their edges, and the paths that cross them
+    Graph {
+        /// Print it for Graphviz
+        #[arg(long, conflicts_with = "json")]
+        dot: bool,
+    },
     /// Watch paths, owners and the workloads that are not paths yet
     ///
     /// Keys: arrows, Page Up, Page Down, Home and End move; s sorts by the next column; o shows

@@ -1,12 +1,11 @@
 use crate::arguments::{Arguments, Command, OwnerCommand, PenaltyCommand, Reach, Trial};
-use crate::{check, doctor, print, schedule, switch, top};
+use crate::{check, confine, doctor, print, schedule, switch, top};
 use pathwarden_api::{
     Call, Changed, Client, ClientError, Edit, End, Events, Failure, Job, Listed, Owners, Penalties, Shown,
     Status,
 };
 use pathwarden_policies::{Assignment, Keys};
 use serde::Serialize;
-use serde::de::IgnoredAny;
 use serde_json::json;
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -116,6 +115,11 @@ impl Session {
                 let Listed { paths, templates } = self.client.call(&Call::List {})?;
                 self.print(&paths, |paths| print::list(paths, &templates))
             }
+            Command::Graph { dot } => {
+                let Listed { mut paths, .. } = self.client.call(&Call::List {})?;
+                paths.retain(|path| path.domain.is_some() || path.settings.contains_key("client.listen"));
+                self.print(&paths, |paths| if dot { print::dot(paths) } else { print::graph(paths) })
+            }
             Command::Show { name } => {
                 self.print(&self.client.call::<Shown>(&Call::Show { name })?.path, print::show)
             }
@@ -213,7 +217,9 @@ impl Session {
     fn run(&self, job: Result<Job, Exit>, command: &[OsString], trial: Trial) -> Result<(), Exit> {
         let entered = job.and_then(|job| match trial.dry_run {
             true => self.change(&Call::Run(job), trial),
-            false => Ok(self.client.call::<IgnoredAny>(&Call::Run(job)).map(drop)?),
+            false => {
+                self.client.call::<Changed>(&Call::Run(job))?.paths.iter().try_for_each(confine::if_domain)
+            }
         });
         entered.map_err(|Exit(_, message)| Exit(RUN_FAILED, message))?;
         if trial.dry_run {

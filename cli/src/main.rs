@@ -3,6 +3,7 @@
 mod arguments;
 mod check;
 mod commands;
+mod confine;
 mod doctor;
 mod print;
 mod schedule;

@@ -45,6 +45,7 @@ impl FromStr for Assignment {
 /// Whether a file may give `key` as an array.
 pub(crate) fn is_list(key: &str) -> bool {
     ["users", "groups", "templates", "namespaces", "net.listen", "network.interfaces"].contains(&key)
+        || ["client.listen", "client.class", "domain.read", "domain.write"].contains(&key)
         || key.starts_with("network.class.")
 }
 
@@ -156,6 +157,13 @@ impl Keys {
     /// The keys in the dotted `table`.
     pub fn within(&self, table: &str) -> impl Iterator<Item = (&String, &String)> + use<'_> {
         self.0.range(format!("{table}.")..format!("{table}/"))
+    }
+
+    /// Refuses any key in `table`, for want of the one that is `needed`.
+    pub(crate) fn needless(&self, table: &str, needed: &str) -> Result<(), KeyError> {
+        let refuse =
+            |(key, _): (&String, _)| Err(KeyError::new(key, format!("this has no effect without {needed}")));
+        self.within(table).next().map_or(Ok(()), refuse)
     }
 
     pub fn with(mut self, key: &str, value: impl ToString) -> Self {

@@ -4,6 +4,7 @@ pub mod admission;
 mod cgroup_path;
 pub mod config;
 mod cpu_set;
+pub mod domains;
 mod ending;
 mod keys;
 pub mod limits;

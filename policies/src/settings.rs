@@ -1,5 +1,6 @@
 //! Typed settings, and the one place where text is validated into them.
 
+use crate::domains::{ClientSettings, DomainSettings};
 use crate::keys::Vocabulary;
 use crate::limits::{self, Action, Limits};
 use crate::network::{NetSettings, NetworkSettings};
@@ -42,6 +43,21 @@ const PATH_KEYS: &[&str] = &[
     "vm",
     "each",
     "net.listen",
+    "client.listen",
+    "client.class",
+    "domain.kind",
+    "domain.undeclared",
+    "domain.workers",
+    "domain.on_kill",
+    "domain.inherit",
+    "domain.terminal",
+    "domain.edge.NAME.unix",
+    "domain.edge.NAME.port",
+    "domain.edge.NAME.prefix",
+    "domain.edge.NAME.rate",
+    "domain.user",
+    "domain.read",
+    "domain.write",
     "owner",
     "protect",
     "cpu.reserve",
@@ -87,6 +103,8 @@ pub struct PathSettings {
     pub limits: Limits,
     pub ending: Ending,
     pub net: NetSettings,
+    pub domain: Option<DomainSettings>,
+    pub client: Option<ClientSettings>,
 }
 
 impl PathSettings {
@@ -98,6 +116,11 @@ impl PathSettings {
     /// Whether the scheduler measures one of its limits.
     pub fn is_metered(&self) -> bool {
         self.limits.keys().any(|resource| resource.is_metered())
+    }
+
+    /// Whether it is a domain, or a path that crosses them.
+    pub fn is_in_graph(&self) -> bool {
+        self.domain.is_some() || self.client.is_some()
     }
 
     /// Whether the gate must know of it.
@@ -128,12 +151,20 @@ impl Settings for PathSettings {
             owner: keys.read("owner", |text| text.trim().parse())?.unwrap_or_default(),
             protect,
             reservation: read_reservation(keys)?,
+            domain: DomainSettings::read(keys, protect)?,
+            client: ClientSettings::read(keys, &limits)?,
             limits,
             ending: Ending::from_keys(keys)?,
             net: NetSettings::read(keys)?,
         };
         if !settings.each {
             return Ok(settings);
+        }
+        if settings.domain.is_some() {
+            return Err(KeyError::new(
+                "each",
+                "edges lead to a domain by its name, so it cannot be for each",
+            ));
         }
         if !settings.net.listen.is_empty() {
             return Err(KeyError::new(
@@ -166,7 +197,7 @@ impl TemplateSettings {
 
 impl Settings for TemplateSettings {
     const NOUN: &str = "template";
-    const KEYS: Vocabulary = Vocabulary { known: PATH_KEYS.split_at(8).1, unbuilt: &[] };
+    const KEYS: Vocabulary = Vocabulary { known: PATH_KEYS.split_at(23).1, unbuilt: &[] };
 
     fn read(keys: &Keys) -> Result<Self, KeyError> {
         Ok(Self {
@@ -189,10 +220,7 @@ fn read_reservation(keys: &Keys) -> Result<Option<Reservation>, KeyError> {
     let period = keys.read("cpu.period", Reservation::parse_period)?;
     let algorithm = keys.read("cpu.algorithm", str::parse)?.unwrap_or_default();
     let Some(reservation) = keys.read("cpu.reserve", |text| Reservation::parse(text, period))? else {
-        return match keys.keys().find(|key| key.starts_with("cpu.")) {
-            Some(key) => Err(KeyError::new(key, "this has no effect without cpu.reserve")),
-            None => Ok(None),
-        };
+        return keys.needless("cpu", "cpu.reserve").map(|()| None);
     };
     let parallel = keys.read("cpu.parallel", |text| reservation.parse_parallel(text))?;
     Ok(Some(Reservation { algorithm, parallel, ..reservation }))

@@ -2,6 +2,7 @@
 //! `guest/run-tests` boots.
 
 mod deployed;
+mod domains;
 mod fleet;
 mod network;
 mod one_cpu;

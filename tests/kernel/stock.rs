@@ -8,6 +8,7 @@ fn without_sched_ext_the_agent_still_counts_and_refuses_reservations_plainly() {
     let agent = Agent::start();
     pathctl("create web cpu.reserve=0.1").failed(1, "has no sched_ext");
     pathctl("run cpu.reserve=0.1 -- true").failed(125, "has no sched_ext");
+    pathctl("create web domain.kind=dedicated").failed(1, "need Linux 6.18");
     assert_eq!(agent.status()["scheduler"]["state"], "unavailable");
     let doctor = pathctl("doctor");
     assert!(doctor.status == Some(1) && doctor.stdout.contains("CONFIG_SCHED_CLASS_EXT"), "{doctor:?}");

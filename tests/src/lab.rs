@@ -2,7 +2,7 @@ use crate::{Cgroup, cgroup, ms, wait_until};
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Once;
 use std::time::Duration;
 
@@ -30,18 +30,22 @@ pub fn outside(file: &str) -> String {
     if is_whole_host() { format!("/host{file}") } else { file.to_owned() }
 }
 
+/// One of the files that `make build` leaves.
+pub(crate) fn built(name: &str) -> PathBuf {
+    let me = std::env::current_exe().unwrap();
+    me.ancestors()
+        .skip(1)
+        .map(|folder| folder.join(name))
+        .find(|file| file.exists())
+        .expect("run `make build` first")
+}
+
 /// Copies the programs into the guest's memory, where no timing waits on the host's disk.
 fn install_programs() {
-    let me = std::env::current_exe().unwrap();
-    let built = me
-        .ancestors()
-        .skip(1)
-        .find(|folder| folder.join("pathctl").exists())
-        .expect("run `make build` first");
     // A whole host gets the other two from the package.
     let names = if is_whole_host() { &["load"][..] } else { &["pathwarden", "pathctl", "load"] };
     for name in names {
-        fs::copy(built.join(name), Path::new(PROGRAMS).join(name)).unwrap();
+        fs::copy(built(name), Path::new(PROGRAMS).join(name)).unwrap();
         crate::shell(&format!("{name} --help"));
     }
     fs::copy(outside(concat!(env!("OUT_DIR"), "/cgi")), Path::new(PROGRAMS).join("cgi")).unwrap();

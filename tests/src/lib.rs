@@ -12,7 +12,10 @@ mod host;
 mod lab;
 pub mod mix;
 pub mod nginx;
+pub mod postgres;
 mod process;
+mod puppet;
+pub mod stack;
 pub mod supply;
 pub mod wire;
 
@@ -22,6 +25,7 @@ pub use fifo::Fifo;
 pub use host::{Host, await_state, package, show};
 pub use lab::{Lab, busy_time, outside, scheduler};
 pub use process::{Process, be_realtime};
+pub use puppet::Puppet;
 
 use std::time::Duration;
 
@@ -36,6 +40,11 @@ pub const fn us(count: u64) -> Duration {
 /// `long` under `make soak`, and otherwise `usual`.
 pub fn soaking<T>(usual: T, long: T) -> T {
     if std::env::var("SOAK").is_ok_and(|value| !value.is_empty()) { long } else { usual }
+}
+
+/// The folder of a program that `tests/guest/fetch` has unpacked.
+pub fn fetched(name: &str) -> String {
+    format!("{}/program-{name}", std::env::var("CACHE").unwrap())
 }
 
 /// The monotonic clock, which all processes share.

@@ -11,12 +11,16 @@ events {}
 http {
     access_log off; keepalive_requests 1000000;
     client_body_temp_path /run; proxy_temp_path /run; fastcgi_temp_path /run; uwsgi_temp_path /run; scgi_temp_path /run;
-    server { listen 8080; listen [::]:8080; root /run/www; }
-}";
+    server { listen 8080; listen [::]:8080; root /run/www; }";
 
 /// Its `/page` has 4,096 bytes.
 pub fn start(cgroup: &Cgroup) -> Process {
-    std::fs::write("/run/nginx.conf", SETTINGS).unwrap();
+    start_with(cgroup, "")
+}
+
+/// `more` goes in its `http` block.
+pub fn start_with(cgroup: &Cgroup, more: &str) -> Process {
+    std::fs::write("/run/nginx.conf", format!("{SETTINGS}{more}}}")).unwrap();
     shell("mkdir -p /run/www; head -c 4096 /dev/zero >/run/www/page");
     let nginx = cgroup.script("exec $WEB_SERVER -e /run/nginx.log -c /run/nginx.conf");
     wait_until("nginx listens", ms(600_000), || std::net::TcpStream::connect(ADDRESS).is_ok());

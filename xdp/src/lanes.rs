@@ -44,10 +44,14 @@ pub(crate) fn byte_meter(rate: Option<ByteRate>) -> gate_meter {
     meter(rate.map(|rate| rate.0 as f64), LEAST_BURST * PACKET_BYTES, None)
 }
 
+pub(crate) fn packet_meter(rate: Option<Rate>, burst: Option<u64>) -> gate_meter {
+    meter(rate.map(Rate::per_second), LEAST_BURST, burst)
+}
+
 fn translate(lane @ Lane { syn, input }: &Lane) -> gate_lane {
     gate_lane {
-        syns: meter(syn.rate.map(Rate::per_second), LEAST_BURST, syn.burst),
-        packets: meter(input.packets.map(Rate::per_second), LEAST_BURST, None),
+        syns: packet_meter(syn.rate, syn.burst),
+        packets: packet_meter(input.packets, None),
         bytes: byte_meter(input.bytes),
         capped: syn.half_open.is_some().into(),
         half_open: syn.half_open.unwrap_or(0) as u32,

@@ -3,6 +3,7 @@
 //! Everything is pinned, so it outlives the agent. Tables and programs are in a folder named after
 //! the build. Links and penalties are beside that folder, and pass from one build to the next.
 
+mod domains;
 mod hooks;
 mod lanes;
 mod load;
@@ -11,6 +12,7 @@ mod penalties;
 mod sources;
 mod table;
 
+pub use domains::{Crossing, DomainHooks, Evicted, Member, Traffic};
 pub use hooks::{Driver, Wants};
 pub use intf::gate_plea as Plea;
 pub use load::{Gate, Pleas};
@@ -23,5 +25,10 @@ mod intf {
 
 #[allow(warnings, clippy::undocumented_unsafe_blocks)]
 mod skeleton {
-    include!(concat!(env!("OUT_DIR"), "/gate_skel.rs"));
+    pub mod gate {
+        include!(concat!(env!("OUT_DIR"), "/gate_skel.rs"));
+    }
+    pub mod domains {
+        include!(concat!(env!("OUT_DIR"), "/domains_skel.rs"));
+    }
 }

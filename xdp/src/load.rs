@@ -2,7 +2,7 @@
 
 use crate::intf::{gate_address, gate_chunk, gate_counters, gate_endpoint, gate_host, gate_meter};
 use crate::paths::Posted;
-use crate::skeleton::GateSkelBuilder;
+use crate::skeleton::gate::GateSkelBuilder;
 use crate::table::{Table, Tables};
 use anyhow::{Context, Result};
 use libbpf_rs::skel::{OpenSkel, Skel, SkelBuilder};
@@ -19,7 +19,7 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 /// Its layout is the same in every build.
-const PENALTIES: &str = "penalties";
+pub(crate) const PENALTIES: &str = "penalties";
 
 pub type Pleas = Ring<crate::Plea>;
 

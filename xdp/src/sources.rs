@@ -41,13 +41,15 @@ impl Gate {
         (0..MAX_CLASSES).filter(|&number| before[number] != self.classes[number]).collect()
     }
 
+    pub(crate) fn number_of(&self, class: &ClassName) -> u64 {
+        self.classes.iter().take_while(|known| known.as_ref() != Some(class)).count() as u64
+    }
+
     pub(crate) fn post_sources(&mut self, sources: &Sources) -> Result<()> {
         if self.sources.as_ref() == Some(sources) {
             return Ok(());
         }
-        let number =
-            |class| self.classes.iter().take_while(|known| known.as_ref() != Some(class)).count() as u64;
-        let numbers: Vec<_> = sources.classes().iter().map(number).collect();
+        let numbers: Vec<_> = sources.classes().iter().map(|class| self.number_of(class)).collect();
         let nodes = tree(
             sources
                 .ranges()

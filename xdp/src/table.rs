@@ -7,10 +7,11 @@ use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use pathwarden_policies::network::{Endpoint, MAX_CLASSES, MAX_GATED_PATHS, Protocol, number_of};
 use rustix::mm;
 use rustix::time::{ClockId, clock_getres, clock_gettime};
+use std::collections::BTreeSet;
 use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::mem::offset_of;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
@@ -39,6 +40,17 @@ impl<K: Pod, V: Pod> Table<K, V> {
     /// Returns whether it was there.
     pub fn remove(&self, key: K) -> bool {
         self.0.delete(bytes_of(&key)).is_ok()
+    }
+
+    /// Makes `wanted` its entries. One that `is_current` is left as it is, with its state.
+    pub fn make(&self, wanted: &[(K, V)], is_current: impl Fn(&V, &V) -> bool) -> Result<()> {
+        let mut stale: BTreeSet<_> = self.0.keys().collect();
+        for (key, value) in wanted {
+            if !stale.remove(bytes_of(key)) || !is_current(&self.get(*key), value) {
+                self.put(*key, value)?;
+            }
+        }
+        Ok(stale.iter().try_for_each(|key| self.0.delete(key))?)
     }
 
     pub fn entries(&self) -> Vec<(K, V)> {
@@ -132,7 +144,7 @@ impl From<u128> for gate_address {
 
 impl From<gate_address> for IpAddr {
     fn from(gate_address { high, low }: gate_address) -> Self {
-        Ipv6Addr::from_bits(u128::from(high) << 64 | u128::from(low)).to_canonical()
+        pathwarden_bpf::address_of([high, low])
     }
 }
 

@@ -16,6 +16,8 @@ pub enum Reclaimed {
     IpcObjects,
     Cgroups,
     ReservedCpus,
+    Workers,
+    Connections,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -26,7 +28,7 @@ pub struct Event {
     pub time: f64,
     pub path: PathName,
     pub owner: OwnerName,
-    /// `limit.RESOURCE`; `request`; `parent`, for a path that ends with another; or `exit`.
+    /// `limit.RESOURCE`; `request`; `parent`, for a path that ends with another; `exit`; or `domain.undeclared`.
     pub rule: String,
     pub action: Action,
     pub dry_run: bool,

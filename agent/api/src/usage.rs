@@ -23,7 +23,7 @@ use strum::{Display, EnumIter, EnumMessage, IntoStaticStr};
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Measure {
-    /// CPU time used, less that of paths nested inside.
+    /// CPU time used, less that of paths nested inside or served.
     CpuUsageSeconds,
     /// CPU time used within the budget.
     CpuGuaranteedSeconds,
@@ -68,7 +68,7 @@ pub enum Measure {
     MemoryUnreclaimableBytes,
     /// Memory in socket buffers.
     SocketBufferBytes,
-    /// System V shared memory that it made.
+    /// System V shared memory that it made, and IOBuffers that are associated with it.
     SharedMemoryBytes,
     /// System V semaphores that it made.
     Semaphores,

@@ -1,6 +1,6 @@
 //! What replies hold. `pathctl --json` prints these as they are.
 
-use crate::{ActionCount, HostUse, Usage};
+use crate::{ActionCount, CrossingView, DomainView, HostUse, Usage};
 use pathwarden_policies::limits::{Action, Resource};
 use pathwarden_policies::network::{ClassName, Hook, Verdict};
 use pathwarden_policies::owners::{Allowance, Class};
@@ -141,6 +141,8 @@ pub struct PathView {
     pub breaches: BTreeMap<Resource, Action>,
     pub actions: Vec<ActionCount>,
     pub verdicts: Vec<VerdictCount>,
+    pub crossings: Vec<CrossingView>,
+    pub domain: Option<DomainView>,
 }
 
 /// How many packets from one source class have had one verdict.

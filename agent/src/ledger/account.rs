@@ -10,9 +10,9 @@ use pathwarden_api::Measure::{self, *};
 use pathwarden_api::{Cause, VerdictCount};
 use pathwarden_bpf::plumbing::nanoseconds;
 use pathwarden_bpf::{CgroupId, Counters};
-use pathwarden_policies::Bandwidth;
 use pathwarden_policies::network::{ClassName, NetSettings, Verdict};
-use pathwarden_xdp::Observed;
+use pathwarden_policies::{Bandwidth, PathName};
+use pathwarden_xdp::{Crossing, Observed};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -53,7 +53,9 @@ pub struct Account {
     losses: Feed<Cause>,
     wakes: Feed<usize>,
     gate: BTreeMap<ClassName, Feed<Verdict>>,
-    /// Counted by paths inside this one, and still to be taken off its own growth.
+    /// Its CPU time in each domain.
+    domains: BTreeMap<PathName, (u64, Feed<Measure>)>,
+    /// Counted by paths inside this one or served by it, and still to be taken off its own growth.
     ceded: Figures,
     /// The CPU time that the scheduler has counted since the cgroup was last read.
     unread: u64,
@@ -65,7 +67,14 @@ impl Account {
     pub(super) fn landmarks(&self) -> impl PartialEq + use<> {
         let sources = [&self.cgroup, &self.hooks, &self.cap, &self.reservation].map(|feed| feed.source);
         let gate = self.gate.values().map(|feed| feed.source).max();
-        (sources, gate, self.deprivation.map(|deprivation| deprivation.cause), self.conduct.landmarks())
+        let domains = self.domains.values().map(|(_, feed)| feed.source).max();
+        (
+            sources,
+            gate,
+            domains,
+            self.deprivation.map(|deprivation| deprivation.cause),
+            self.conduct.landmarks(),
+        )
     }
 
     pub fn post(&mut self, growth: &Figures) {
@@ -113,6 +122,22 @@ impl Account {
         self.levels.retain(|measure, _| !was_sought(measure));
         self.levels.extend(&reading.levels);
         nested
+    }
+
+    /// Returns what the domain must cede.
+    pub fn observe_crossing(&mut self, domain: &PathName, crossing: &Crossing) -> Figures {
+        let (total, feed) = self.domains.entry(domain.clone()).or_default();
+        let growth =
+            feed.observe((crossing.serial, 0), [(CpuUsageSeconds, nanoseconds(crossing.used))].into());
+        *total += growth[&CpuUsageSeconds];
+        // The scheduler has counted the same time.
+        self.unread = 0;
+        self.post(&growth);
+        growth
+    }
+
+    pub fn time_by_domain(&self) -> impl Iterator<Item = (&PathName, u64)> {
+        self.domains.iter().map(|(domain, (total, _))| (domain, *total))
     }
 
     pub fn cede(&mut self, growth: &Figures) {

@@ -281,6 +281,40 @@ impl Page<'_> {
         )
     }
 
+    fn domains(&mut self, paths: &[PathView]) -> fmt::Result {
+        let of = |path: &PathView, more: Labels| [labels(&path.name, &path.owner), more].concat();
+        let times = paths.iter().flat_map(|path| {
+            path.crossings
+                .iter()
+                .map(|each| (of(path, vec![("domain", each.domain.to_string())]), each.cpu_seconds))
+        });
+        self.family(Counter, "cpu_domain_seconds_total", "CPU time that a path used in one domain.", times)?;
+        let domains = || paths.iter().filter_map(|path| Some((path, path.domain.as_ref()?)));
+        let edges = domains().flat_map(|(path, domain)| domain.edges.iter().map(move |edge| (path, edge)));
+        let counts = edges.flat_map(|(path, edge)| {
+            [("made", edge.made), ("over_rate", edge.over_rate), ("over_workers", edge.over_workers)].map(
+                |(verdict, count)| {
+                    (of(path, vec![("edge", edge.to.to_string()), ("verdict", verdict.into())]), count as f64)
+                },
+            )
+        });
+        self.family(
+            Counter,
+            "edge_connections_total",
+            "Connections that a domain tried along an edge.",
+            counts,
+        )?;
+        let strays = domains().map(|(path, domain)| {
+            (of(path, Vec::new()), domain.strays.iter().map(|stray| stray.connections).sum::<u64>() as f64)
+        });
+        self.family(
+            Counter,
+            "undeclared_connections_total",
+            "Connections that a domain tried with no edge.",
+            strays,
+        )
+    }
+
     fn owners(&mut self, Owners { owners, templates, host_cpu_seconds }: &Owners) -> fmt::Result {
         let templates =
             || templates.iter().map(|template| (labels(&template.name, &template.owner), template));
@@ -321,6 +355,7 @@ impl Collector for Snapshot {
         page.host(&self.status)?;
         page.paths(&self.paths)?;
         page.network(&self.status.network, &self.paths)?;
+        page.domains(&self.paths)?;
         page.ledger(&self.counted())?;
         page.owners(&self.owners)
     }

@@ -5,7 +5,7 @@ mod commands;
 mod remnants;
 
 pub use commands::{QUOTATION, Workshop};
-pub use remnants::Namespaces;
+pub use remnants::{Eviction, Namespaces};
 
 use crate::{cgroups, effort, now};
 use pathwarden_api::Reclaimed;
@@ -144,14 +144,16 @@ pub struct Cleanup {
     pub ending: Ending,
     pub nested: Vec<CgroupPath>,
     pub namespaces: Namespaces,
+    pub eviction: Option<Eviction>,
     pub workshop: Option<Workshop>,
 }
 
 impl Cleanup {
     /// This leaves the thread in other namespaces, so it must have one to itself.
     pub fn run(self) -> Outcome {
-        let (Self { victim, action, ending, nested, namespaces, workshop }, mut outcome) =
+        let (Self { victim, action, ending, nested, namespaces, eviction, workshop }, mut outcome) =
             (self, Outcome::default());
+        eviction.into_iter().for_each(|eviction| eviction.run(&victim, &mut outcome));
         let early_objects = remnants::ipc_objects(&victim);
         let mut grace = Duration::ZERO;
         if action == Some(Action::Destroy) && cgroups::is_populated(&victim.cgroup) {

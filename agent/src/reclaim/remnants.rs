@@ -1,9 +1,11 @@
-//! What outlives a path's processes: orphaned connections, System V objects and cached memory.
+//! What outlives a path's processes: its work in domains, orphaned connections, System V objects and cached memory.
 
 use super::{Outcome, Victim};
 use crate::cgroups;
 use pathwarden_api::Reclaimed;
 use pathwarden_bpf::{IpcKind, IpcObject};
+use pathwarden_policies::CgroupPath;
+use pathwarden_xdp::{DomainHooks, Evicted};
 use rustix::process::Pid;
 use rustix::thread::LinkNameSpaceType;
 use std::collections::BTreeMap;
@@ -11,6 +13,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
 
 /// The loop looks at no more processes than this, so that a fork bomb does not delay its own end.
 const PROCESSES_SEEN: usize = 64;
@@ -99,6 +102,34 @@ impl Namespaces {
                 "IPC objects that other processes use, or in a namespace out of reach: {left}"
             ));
         }
+    }
+}
+
+/// The work that domains are doing for a path.
+pub struct Eviction {
+    pub hooks: Arc<DomainHooks>,
+    pub domains: Vec<CgroupPath>,
+}
+
+impl Eviction {
+    /// This comes back to the thread's own namespace, in which destructors are to run.
+    pub(super) fn run(self, victim: &Victim, outcome: &mut Outcome) {
+        let (mut theirs, mut own) = (Namespaces::default(), Namespaces::default());
+        for domain in &self.domains {
+            theirs.network.append(&mut Namespaces::of(&cgroups::processes(domain)).network);
+        }
+        own.include("self");
+        theirs.network.retain(|inode, _| !own.network.contains_key(inode));
+        let all = theirs.network.values().chain(own.network.values());
+        let evicted =
+            self.hooks.evict(victim.id, all.map(|namespace| enter(namespace, LinkNameSpaceType::Network)));
+        let Evicted { workers, spared, connections } =
+            outcome.note("end its work in the domains", evicted).unwrap_or_default();
+        outcome.count(Reclaimed::Workers, workers as f64);
+        outcome.count(Reclaimed::Connections, connections as f64);
+        outcome.problems.extend(
+            (spared > 0).then(|| format!("workers that go on, as threads of a larger process: {spared}")),
+        );
     }
 }
 

@@ -6,6 +6,7 @@ use crate::cgroups;
 use crate::record::{Kind, Record};
 use pathwarden_api::Failure;
 use pathwarden_host::knobs::Knob;
+use pathwarden_policies::domains::Confinement;
 use pathwarden_policies::owners::{Allowance, OwnerSettings};
 use pathwarden_policies::workloads::Selector;
 use pathwarden_policies::{
@@ -130,8 +131,11 @@ impl Warden {
         record: &mut Record,
         changes: &Keys,
     ) -> Result<(), Failure> {
-        let Record { settings: keys, provenance, .. } = record;
+        let Record { settings: keys, provenance, kind, .. } = record;
         provenance.registrars.retain(|key, _| keys.contains_key(key) && !changes.contains_key(key));
+        if self.paths.contains_key(name) || !matches!(kind, Kind::Job(_)) {
+            Confinement::refuse_in(changes)?;
+        }
         let selector = changes.keys().find(|key| Selector::is_key(key));
         let moves = changes.contains_key("cgroup") || changes.contains_key("owner") || selector.is_some();
         if caller.is_root() {
@@ -142,9 +146,11 @@ impl Warden {
         if let Some(key) = selector {
             deny!("only root may use {key}, since it could match anybody's workload");
         }
-        if let Some(key) = changes.keys().find(|key| key.split('.').next() == Some("net")) {
+        if let Some(key) =
+            changes.keys().find(|key| matches!(key.split('.').next(), Some("net" | "client" | "domain")))
+        {
             deny!(
-                "only root may change {}, since ports, links and penalties are the whole host's",
+                "only root may change {}, since ports, links, edges and penalties are the whole host's",
                 key.escape_debug()
             );
         }

@@ -149,6 +149,7 @@ impl Warden {
             .check_quotas(&holdings, (&self.terms.tenancy, &self.holdings))
             .map_err(Failure::refused)?;
         self.check_network(staged, released, terms)?;
+        self.check_graph(staged, released, terms)?;
         Ok(holdings)
     }
 
@@ -247,6 +248,9 @@ impl Warden {
         let has_new_rules = path.settings().is_gated()
             && self.paths.get(name).is_none_or(|old| old.settings().net != path.settings().net);
         anyhow::ensure!(!self.is_off || !has_new_rules, "cannot give \"{name}\" network rules: {OFF}");
+        let is_new_domain = path.settings().domain.is_some()
+            && self.paths.get(name).is_none_or(|old| old.settings().domain != path.settings().domain);
+        anyhow::ensure!(!self.is_off || !is_new_domain, "cannot make \"{name}\" a domain: {OFF}");
         if is_new(&Resource::RunTime) {
             self.attachment.check().with_context(|| format!("cannot limit the run_time of \"{name}\""))?;
         }
@@ -280,6 +284,9 @@ impl Warden {
         }
         if !self.is_off && staged.values().any(|path| path.settings().is_gated()) {
             self.open_gate()?;
+        }
+        if !self.is_off && staged.values().any(|path| path.settings().domain.is_some()) {
+            self.open_domain_hooks()?;
         }
         Ok(())
     }

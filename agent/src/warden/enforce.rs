@@ -88,7 +88,8 @@ impl Warden {
                 return Default::default();
             };
             let peak = &|file: &str| cgroups::number(&tenure.cgroup, file);
-            let sight = Sight { account, totals: &books.sums.totals, levels, is_metered, peak };
+            let (totals, is_client) = (&books.sums.totals, path.settings().client.is_some());
+            let sight = Sight { account, totals, levels, is_metered, is_client, peak };
             let found = (spell.judge(&path.settings().limits, &sight), spell.doom());
             books.conduct.spell.take_if(|spell| spell.is_over && found.1.is_none());
             found
@@ -178,8 +179,9 @@ impl Warden {
         let is_being_destroyed = self.reap_of(name).is_some_and(|reap| reap.is_orderly());
         let may_halt = !spell.is_some_and(|spell| spell.is_settled) && !is_being_destroyed;
         let wanted = conduct::cpu_limits(&path.settings().limits, spell, may_halt);
+        let is_client = path.settings().client.is_some();
         let used = spell
-            .filter(|spell| !spell.is_over)
+            .filter(|spell| !spell.is_over && !is_client)
             .map(|spell| spell.cpu_time(&self.ledger.paths[name].sums.totals));
         let (Some(accounts), Some(tenure)) = (self.accounting.accounts(), self.tenures.get_mut(name)) else {
             return;
@@ -196,6 +198,7 @@ impl Warden {
             Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
                 tracing::error!(path = %name, "cannot set CPU limits: {error}")
             }
+            _ if is_client => self.refresh_guests(),
             _ => {}
         }
     }

@@ -4,6 +4,7 @@ use super::Warden;
 use crate::ledger::{Figures, Payer};
 use pathwarden_api::Event;
 use pathwarden_policies::PathName;
+use pathwarden_policies::domains::Undeclared;
 use pathwarden_policies::limits::{Action, Breach, Resource};
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -43,6 +44,12 @@ impl Verdict {
     /// For a job whose command has exited.
     pub(super) fn of_exit() -> Self {
         Self { rule: EXIT.into(), action: Action::Kill, dry_run: false, figures: None, uid: None }
+    }
+
+    /// For a connection that no edge allows.
+    pub(super) fn of_stray(treatment: Undeclared) -> Self {
+        let action = if treatment == Undeclared::Refuse { Action::Deny } else { Action::Log };
+        Self { rule: "domain.undeclared".into(), action, ..Self::of_exit() }
     }
 
     pub(super) fn inherited(&self) -> Self {

@@ -60,6 +60,7 @@ impl Warden {
             reload_systemd_at: None,
             attachment: Attachment::inherit(),
             network: Default::default(),
+            graph: Default::default(),
             kernel: Default::default(),
             ledger: Ledger::open(),
             cgroup_names: Default::default(),

@@ -49,7 +49,8 @@ impl Warden {
             }
         }
         for name in names {
-            let Some(Path { id: Some(id), cgroup, .. }) = self.paths.get(name) else { continue };
+            let Some(path @ Path { id: Some(id), cgroup, .. }) = self.paths.get(name) else { continue };
+            let inherits = path.settings().domain.as_ref().is_some_and(|domain| domain.inherits);
             let (id, cgroup, turned) = (*id, cgroup.clone(), Default::default());
             let fresh =
                 Tenure { cgroup, id, account: None, asked: None, turned, cpu_limits: None, reap: None };
@@ -57,7 +58,14 @@ impl Warden {
             // Its settings, its controllers or the scheduler may have changed.
             (tenure.asked, tenure.cpu_limits) = (None, None);
             self.by_id.insert(id, name.clone());
-            if let Some(Err(error)) = self.accounting.accounts().map(|accounts| accounts.open_account(id)) {
+            let open = |accounts: &Arc<Accounts>| match (
+                accounts.open_account(id, inherits)?,
+                self.attachment.scheduler(),
+            ) {
+                (true, Some(scheduler)) => scheduler.refresh_path(id),
+                _ => Ok(()),
+            };
+            if let Some(Err(error)) = self.accounting.accounts().map(open) {
                 tracing::error!(path = %name, "cannot open an account: {error}");
             }
             // So may whatever it was spared for.
@@ -138,7 +146,7 @@ impl Warden {
             self.cut.remove(name);
             return;
         };
-        let subject = path.subject(Depth::default());
+        let (subject, is_client) = (path.subject(Depth::default()), path.settings().client.is_some());
         if !matches!(look, Look::Nothing) {
             self.sample_gate(name);
         }
@@ -150,7 +158,8 @@ impl Warden {
         let answers = matches!(look, Look::Survey(_)) || !is_ringing;
         let account = self.accounting.accounts().and_then(|accounts| accounts.read(id, answers));
         let populated = account.is_some_and(|account| {
-            account.populated.unwrap_or_else(|| cgroups::is_populated(&subject.cgroup))
+            // A path that borrows its threads has one spell for as long as it has its cgroup.
+            is_client || account.populated.unwrap_or_else(|| cgroups::is_populated(&subject.cgroup))
         });
 
         let needs_totals = account.is_some_and(|account| books.conduct.needs_totals(id, &account, populated));
@@ -160,6 +169,10 @@ impl Warden {
             if let Look::Survey(reading) = look { reading.filter(|reading| reading.id == id) } else { None };
 
         self.sample_scheduler(name);
+        if is_client || surveyed.is_some() || totals.is_some() {
+            self.sample_crossings(name);
+        }
+        self.report_strays(name);
         for reading in surveyed.iter().chain(&totals) {
             let nested = self.charge(name, |books| books.observe_cgroup(reading)).unwrap_or_default();
             if let Some(outer) = self.enclosing(&subject.cgroup).cloned() {

@@ -2,7 +2,7 @@
 //!
 //! Requests and files become edits (`requests`, `jobs`, `owners`, `config`), which are vetted
 //! (`access`), planned against the admission book and stored (`change`), then made so in the kernel
-//! (`deploy`, `network`). What happens to the host comes in through `follow`, `measure` and `workloads`,
+//! (`deploy`, `network`, `domains`). What happens to the host comes in through `follow`, `measure` and `workloads`,
 //! and `matching` finds each selector its cgroup. `enforce` holds
 //! paths to their limits, `reap` ends them, and `report` says how things stand.
 
@@ -10,6 +10,7 @@ mod access;
 mod change;
 mod config;
 mod deploy;
+mod domains;
 mod enforce;
 mod events;
 mod follow;
@@ -169,6 +170,7 @@ pub struct Warden {
     accounting: Accounting,
     attachment: Attachment,
     network: network::Network,
+    graph: domains::Graph,
     kernel: Kernel,
     ledger: Ledger,
     cgroup_names: HashMap<CgroupId, String>,

@@ -98,8 +98,17 @@ impl Warden {
                 && !inside.contains(job)
                 && path.is_some_and(|path| self.shield(&path.cgroup).is_none())
         });
-        let mut all: Vec<_> =
-            inside.iter().chain(started).filter(|name| self.tenures.contains_key(name)).collect();
+        let crossing = self.paths_crossing(&inside).filter(|client| {
+            verdict.rule != EXIT
+                && !inside.contains(client)
+                && self.shield(&self.paths[client].cgroup).is_none()
+        });
+        let mut all: Vec<_> = inside
+            .iter()
+            .chain(started)
+            .chain(crossing)
+            .filter(|name| self.tenures.contains_key(name))
+            .collect();
         all.sort_by_key(|name| std::cmp::Reverse(&self.paths[name].cgroup));
         all.into_iter()
             .map(|name| {
@@ -108,7 +117,7 @@ impl Warden {
             .collect()
     }
 
-    /// Ends `names`, the paths inside them and the jobs started from them. None of them is shielded.
+    /// Ends `names`, the paths inside or crossing them, and the jobs started from them. None of them is shielded.
     pub(super) fn end(&mut self, names: &[PathName], verdict: &Verdict) -> Vec<oneshot::Receiver<Event>> {
         let doomed = self.doomed_with(names, verdict);
         let end_one = |(name, verdict): (PathName, Verdict)| {
@@ -152,12 +161,15 @@ impl Warden {
             if may_have_remnants(&victim) { Namespaces::of(&processes) } else { Namespaces::default() };
         // Only a limit blames a client, whose connection goes with the processes.
         let culprit = verdict.figures.and_then(|_| self.culprit(name));
-        let at_once = verdict.action == Action::Kill && systemd::unit_of(&path.cgroup).is_none();
+        let eviction = self.eviction_of(name);
+        let at_once =
+            verdict.action == Action::Kill && eviction.is_none() && systemd::unit_of(&path.cgroup).is_none();
         let is_killed = at_once && victim.kill().is_ok();
 
         let (action, ending) =
             (Some(verdict.action).filter(|_| verdict.rule != EXIT), path.settings().ending.clone());
-        let cleanup = Cleanup { victim: victim.clone(), action, ending, nested, namespaces, workshop: None };
+        let cleanup =
+            Cleanup { victim: victim.clone(), action, ending, nested, namespaces, eviction, workshop: None };
         let dying = Some((if is_killed { now() + QUICK_DEATH } else { now() }, cleanup));
         let penalised = culprit.map(|culprit| self.penalise_culprit(culprit).map_err(std::io::Error::other));
         let penalised = penalised.and_then(|given| outcome.note("penalise its client", given)).is_some();

@@ -35,17 +35,21 @@ impl Warden {
 
     /// Why some of its limits are not in force.
     pub(super) fn lapse(&self, path: &Path) -> Option<String> {
-        let limits = &path.settings().limits;
-        let unmetered = || {
-            self.attachment.view().reason.map(|reason| format!("limit.run_time is not in force: {reason}"))
+        let (settings, limits) = (path.settings(), &path.settings().limits);
+        let is_hooked = settings.is_gated() || settings.is_in_graph();
+        let needs_meter = |resource: &&Resource| {
+            **resource == Resource::RunTime || (resource.is_metered() && settings.client.is_some())
         };
+        let unmetered = limits.keys().find(needs_meter).filter(|_| self.attachment.live.is_none());
         match () {
-            _ if path.settings().is_gated() && self.is_off => self.attachment.absence(),
-            _ if path.settings().is_gated() && self.network.failure.is_some() => self.network.failure.clone(),
+            _ if is_hooked && self.is_off => self.attachment.absence(),
+            _ if is_hooked && self.network.failure.is_some() => self.network.failure.clone(),
             _ if limits.is_empty() => None,
             _ if self.is_off => self.attachment.absence(),
             _ if self.accounting.hooks.is_none() => self.accounting.failure.clone(),
-            _ if limits.contains_key(&Resource::RunTime) && self.attachment.live.is_none() => unmetered(),
+            _ if unmetered.is_some() => {
+                Some(format!("limit.{} is not in force: {}", unmetered?, self.attachment.view().reason?))
+            }
             _ => self.troubles.get(&path.cgroup).cloned(),
         }
     }
@@ -141,6 +145,8 @@ impl Warden {
                 .collect(),
             actions: account.sums.actions.clone(),
             verdicts: account.verdicts.clone(),
+            crossings: self.crossing_views(name, &account),
+            domain: self.domain_view(name, path),
         }
     }
 

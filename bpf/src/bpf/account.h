@@ -2,6 +2,7 @@
 /* The maps that the accounting hooks (accounts/) own, and the scheduler borrows. */
 #pragma once
 
+#include "binding.h"
 #include "interrupts.h"
 #include "intf.h"
 

@@ -32,6 +32,14 @@ static inline bool task_suits(task_t *task, cpu_t *cpu, enum pw_search search)
 	return task->state == TASK_WAITS ? task_may_use(task, cpu) : task_is_running_on(task, cpu);
 }
 
+/* A guest stands at the top of its path's queue, where the search passes none of its cgroups. */
+static inline bool is_capped_guest(entity_t *entity, cpu_t *cpu, u64 now_ns)
+{
+	task_t *task = entity->task;
+
+	return task->guest && entity == &task->queued && !cap_allowance(task->group, cpu, 0, now_ns);
+}
+
 /* The first entity that suits, from @from onwards under @root, in the order they would run. */
 SUBPROG u64 search_from(entity_t *root __arg_arena, entity_t *from __arg_arena, cpu_t *cpu __arg_arena,
 			enum pw_search search, u64 now_ns)
@@ -40,7 +48,7 @@ SUBPROG u64 search_from(entity_t *root __arg_arena, entity_t *from __arg_arena, 
 
 	while (entity && can_loop) {
 		if (entity->task) {
-			if (task_suits(entity->task, cpu, search))
+			if (task_suits(entity->task, cpu, search) && !is_capped_guest(entity, cpu, now_ns))
 				break;
 		} else if (!cap_is_spent(entity->group, now_ns)) {
 			entity = entity_first(entity);

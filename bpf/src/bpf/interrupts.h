@@ -39,6 +39,12 @@ struct {
 	__type(value, struct pw_interrupts);
 } interrupts SEC(".maps");
 
+/* bpf_in_hardirq is wrong on Linux 7.3, where the count has moved up. It is above softirqs' in both. */
+static inline bool in_interrupt_handler(void)
+{
+	return get_preempt_count() & 0x7fff0000;
+}
+
 static inline struct pw_interrupts *interrupts_here(void)
 {
 	u32 id = bpf_get_smp_processor_id();

@@ -168,6 +168,12 @@ struct pw_account {
 	u64 abandoned_sockets;
 	struct pw_wakes wakes;
 
+	u64 is_domain;	 /* and its threads inherit from the paths that they serve */
+	u64 connections; /* that clients have open to it, through domains */
+	u64 clients;	 /* since it last had none: 0, 1, or 2 for several */
+	u64 client[2];	 /* the halves of the latest one's address */
+	u64 buffer_bytes;
+
 	struct pw_cpu_limit limits[PW_NR_CPU_RESOURCES];
 	u64 halted[PW_NR_CPU_RESOURCES];
 	u64 used_ns;	      /* in this spell; signed, since an interrupt is taken off when it ends */
@@ -200,7 +206,7 @@ struct pw_ipc_object {
 };
 
 enum pw_errand_kind {
-	/* cgroup_id. An account that is open stays as it is. */
+	/* cgroup_id, account.is_domain -> what that was. An account that is open keeps its figures. */
 	PW_OPEN,
 	/* cgroup_id -> account */
 	PW_READ,

@@ -34,8 +34,7 @@ s32 BPF_STRUCT_OPS(pw_select_cpu, struct task_struct *p, s32 previous, u64 wake_
 	use_arena();
 	if (!task)
 		return previous;
-	if (task->stale)
-		task_find_path(task, p);
+	task_follow_path(task, p);
 	if (task->path)
 		id = guaranteed_select(task, previous, bpf_ktime_get_ns());
 	if (id < 0)

@@ -57,6 +57,18 @@ static inline void meter_judge(struct pw_account *account, task_t *task)
 		task->stale = true;
 }
 
+/* A busy server may never block. Its run ends when it takes up another request. */
+static inline bool has_new_request(task_t *task)
+{
+	struct task_struct *p = bpf_get_current_task_btf();
+	struct pw_binding *binding = task->address == (u64)p ? binding_of(p) : NULL;
+	u64 before = task->receipts;
+
+	if (binding)
+		task->receipts = binding->receipts;
+	return task->receipts != before;
+}
+
 /* The running task has had @ran_ns more, by the kernel's count. The CPU is locked. */
 SUBPROG int meter_charge(cpu_t *cpu __arg_arena, u64 ran_ns)
 {
@@ -66,7 +78,7 @@ SUBPROG int meter_charge(cpu_t *cpu __arg_arena, u64 ran_ns)
 	u64 own_ns = ran_ns - (interrupted_ns - task->interrupted_ns);
 
 	task->interrupted_ns = interrupted_ns;
-	task->run_ns += own_ns;
+	task->run_ns = task->domain && has_new_request(task) ? 0 : task->run_ns + own_ns;
 	if (!account)
 		return 0;
 	__sync_fetch_and_add(&account->used_ns, own_ns);

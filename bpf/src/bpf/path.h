@@ -93,7 +93,7 @@ static inline entity_t *path_place(path_t *path, group_t *group)
 /* The path is locked. What the task ran since it last waited is charged now. */
 SUBPROG int path_link(path_t *path __arg_arena, task_t *task __arg_arena)
 {
-	entity_adopt(path_place(path, task->group), &task->queued);
+	entity_adopt(task->guest ? &path->queue : path_place(path, task->group), &task->queued);
 	entity_link(&task->queued);
 	entity_charge(&task->queued, earlier(task->unqueued_ns, SEC_NS), PATH_MAX_LEAD_NS);
 	task->unqueued_ns = 0;

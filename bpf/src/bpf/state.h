@@ -158,6 +158,8 @@ struct pw_task {
 	u16 prompt_wakes[PROMPT_BUCKETS];
 	u64 account; /* the cgroup id of its path */
 	u64 meter;   /* the same, if that has a CPU limit */
+	u64 domain;  /* the cgroup id of its own path, if that is a domain; see guest.h */
+	u64 lender;
 	u64 address;
 	s32 pid;
 	u32 state;
@@ -172,6 +174,9 @@ struct pw_task {
 	bool expected;	      /* holder_returned will run when it next does */
 	bool awaited;	      /* has an entry in the map of returns to user space */
 	bool stuck;	      /* it must stay on its CPU for now */
+	bool parks;	      /* as its binding said, with the lender */
+	bool guest;	      /* it is in a path that its cgroup is not under */
+	bool lodger;	      /* and keeps its place in the fair tier too */
 	bool movable;
 	bool stranded;
 	bool found_idle_cpu;
@@ -179,6 +184,7 @@ struct pw_task {
 	/* Kept only while it has a meter. */
 	u64 run_ns;	    /* since it last blocked */
 	u64 blocks;	    /* how often it had blocked, when that run began */
+	u64 receipts;	    /* and what its binding had counted */
 	u64 interrupted_ns; /* its CPU's time in interrupts, when it was last charged */
 } CACHE_LINE;
 
@@ -311,7 +317,13 @@ static inline bool task_may_use(task_t *task, cpu_t *cpu)
 /* Unreserved work and floor paths. The other algorithms stay out of the fair tier. */
 static inline bool task_is_fair(task_t *task)
 {
-	return !task->path || task->path->algorithm == PW_FLOOR;
+	return !task->path || task->path->algorithm == PW_FLOOR || task->lodger;
+}
+
+/* A path's guaranteed time is withheld from the caps at and above this level. A guest is under other caps. */
+static inline u32 task_free_level(task_t *task, path_t *path)
+{
+	return task->guest ? 0 : path->level;
 }
 
 static inline bool path_reclaims(path_t *path)

@@ -2,6 +2,7 @@
 /* A task's record: what it is bound to, and taking it out of the queues when that changes. */
 #pragma once
 
+#include "guest.h"
 #include "observe.h"
 #include "settle.h"
 #include "waiting.h"
@@ -105,10 +106,12 @@ static inline bool task_is_marooned(task_t *task)
 SUBPROG int task_find_path(task_t *task __arg_arena, struct task_struct *p __arg_trusted)
 {
 	u64 cgroup_id = 0;
+	path_t *own;
 
 	__sync_lock_test_and_set(&task->stale, 0);
 	task->system = p->flags & PF_KTHREAD || p->tgid == agent_tgid;
-	task_rebind(task, task->system ? NULL : path_hold_above(p, &cgroup_id));
+	own = task->system ? NULL : path_hold_above(p, &cgroup_id);
+	task_rebind(task, guest_choose(task, p, own, &cgroup_id));
 	task_set_account(task, cgroup_id);
 	if (meter_bind(task, p->tgid == 1 ? 0 : cgroup_id)) {
 		__sync_fetch_and_add(&host->halted.references, 1);
@@ -117,11 +120,16 @@ SUBPROG int task_find_path(task_t *task __arg_arena, struct task_struct *p __arg
 	return 0;
 }
 
+static inline void task_follow_path(task_t *task, struct task_struct *p)
+{
+	if (task->stale || (task->domain && guest_has_moved(task, p)))
+		task_find_path(task, p);
+}
+
 /* Brings the record up to date. The task is in no tree of waiting tasks. */
 static inline void task_refresh(task_t *task, struct task_struct *p)
 {
-	if (task->stale)
-		task_find_path(task, p);
+	task_follow_path(task, p);
 	task->pid = p->pid;
 	if (task->hurried_ns >= MAX_HURRY_NS)
 		task->holding = false;

@@ -34,12 +34,6 @@ static inline bool cpu_is_open(cpu_t *cpu, task_t *task)
 	return !cpu->next.task && (cpu->running || (cpu->idle && (task->found_idle_cpu || !task->movable)));
 }
 
-/* bpf_in_hardirq is wrong on Linux 7.3, where the count has moved up. It is above softirqs' in both. */
-static inline bool in_interrupt_handler(void)
-{
-	return get_preempt_count() & 0x7fff0000;
-}
-
 /*
  * A task that wakes another often has more to hand over, or is about to sleep. It keeps the CPU
  * until it has had a short turn, unless @woken was waiting for a lock, which others may be queueing

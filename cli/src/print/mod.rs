@@ -1,6 +1,7 @@
 //! Replies as text for people.
 
 mod events;
+mod graph;
 mod network;
 mod owners;
 mod paths;
@@ -8,6 +9,7 @@ mod schedule;
 mod usage;
 
 pub use events::{event, events};
+pub use graph::{dot, graph};
 pub use network::penalties;
 pub use owners::{changed_owner, owner, owners};
 pub use paths::{changed, list, show};

@@ -94,6 +94,7 @@ pub fn show(path: &PathView) -> String {
         path.breaches.iter().map(|(resource, action)| format!("{}: {action}", resource.table())),
     );
     facts.add_usage(&path.usage);
+    facts.add_domains(path);
     facts.add_wakes(path);
     facts.add_verdicts(&path.verdicts);
     facts.add_each("shortfall", path.reservation.as_ref().map(|_| total(shortfall(path))));

@@ -22,11 +22,22 @@ pub struct Row {
     pub shortfall: Option<f64>,
     pub wakes: Vec<u64>,
     pub memory_bytes: Option<f64>,
+    /// The part of its CPUs that was in each domain.
+    pub domains: BTreeMap<String, f64>,
 }
 
 impl Row {
     pub fn p99(&self) -> Option<f64> {
         Wakes::p99(&self.wakes)
+    }
+
+    /// A row for each domain, to go under its own.
+    pub fn parts(&self) -> impl Iterator<Item = Self> {
+        self.domains.iter().map(|(domain, &cpus)| Self {
+            name: format!("  in {domain}"),
+            cpus: Some(cpus),
+            ..Self::default()
+        })
     }
 
     fn of_path(path: PathView) -> Self {
@@ -42,6 +53,7 @@ impl Row {
             shortfall: path.reservation.as_ref().map(|_| path.shortfall_seconds.values().sum()),
             wakes: path.wakes.as_ref().map(|wakes| wakes.counts.clone()).unwrap_or_default(),
             memory_bytes: figure(Measure::MemoryUserBytes),
+            domains: path.crossings.iter().map(|each| (each.domain.to_string(), each.cpu_seconds)).collect(),
         }
     }
 
@@ -100,7 +112,13 @@ impl Reading {
                 Some((figure(row)? - figure(old)?).max(0.0) / (*at - *then).as_secs_f64())
             };
             let before = old.into_iter().flat_map(|old| old.1.wakes.iter().chain(std::iter::repeat(&0)));
+            let in_domain = |(domain, &time): (&String, &f64)| {
+                let (then, old) = old?;
+                let grown = time - old.domains.get(domain).unwrap_or(&0.0);
+                Some((domain.clone(), grown.max(0.0) / (*at - *then).as_secs_f64()))
+            };
             Row {
+                domains: row.domains.iter().filter_map(in_domain).collect(),
                 cpus: rate(|row| row.cpus),
                 waiting: rate(|row| row.waiting).map(|waiting| waiting.min(1.0)),
                 shortfall: rate(|row| row.shortfall),
@@ -131,6 +149,7 @@ pub fn by_owner(rows: &[Row]) -> Vec<Row> {
             shortfall: total(|row| row.shortfall),
             wakes: wakes.collect(),
             memory_bytes: total(|row| row.memory_bytes),
+            domains: BTreeMap::new(),
         }
     };
     owners.into_iter().map(sum).collect()

@@ -8,6 +8,7 @@ use ratatui::layout::{Constraint, Layout};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::Line;
 use ratatui::widgets::{self, Table};
+use std::borrow::Cow;
 
 struct Column {
     heading: &'static str,
@@ -118,6 +119,10 @@ impl Screen {
             owners.as_deref().unwrap_or(all).iter().filter(|row| row.name.contains(&self.filter)).collect();
         let figure = |row| COLUMNS.get(self.order).and_then(|column| (column.figure)(row)).unwrap_or(-1.0);
         rows.sort_by(|a, b| figure(b).total_cmp(&figure(a)).then_with(|| a.name.cmp(&b.name)));
+        let rows: Vec<_> = rows
+            .into_iter()
+            .flat_map(|row| std::iter::once(Cow::Borrowed(row)).chain(row.parts().map(Cow::Owned)))
+            .collect();
         self.page = usize::from(body.height.saturating_sub(1));
         self.first = self.first.min(rows.len().saturating_sub(self.page));
 

@@ -2,6 +2,7 @@
 
 mod reader;
 
+use crate::domains::{self, Confinement};
 use crate::owners::{Holdings, OwnerSettings, Tenancy};
 use crate::{
     HostSettings, Invalid, Keys, MAX_PATHS, MAX_RESERVED_PATHS, OwnerName, PathName, PathSettings,
@@ -89,9 +90,11 @@ impl Config {
         let network = &self.host.network;
         let paths = self.paths.iter().map(|(name, entry)| (name, &entry.settings));
         network
-            .check(paths, network.link_rate)
+            .check(paths.clone(), network.link_rate)
+            .and_then(|()| domains::check(paths, &network.sources))
             .map_err(|(name, fault)| self.paths[name].location.error(fault))?;
         for (name, Entry { keys, settings, location }) in &self.paths {
+            Confinement::refuse_in(keys).map_err(|fault| location.error(fault))?;
             network.check_each(name, keys, settings).map_err(|fault| location.error(fault))?;
         }
         self.templates.iter().try_for_each(|(name, entry)| {

@@ -8,7 +8,9 @@ mod sources;
 pub use endpoint::{Endpoint, Protocol};
 pub use rates::{ByteRate, Rate};
 pub use rules::{InputRule, Lane, NetSettings, Overflow, SynRule, Verdict};
+pub(crate) use rules::{MAX_ENDPOINTS, count_within};
 pub use sources::{ClassName, MAX_CLASSES, MAX_PREFIXES, Sources, number_of};
+pub(crate) use sources::{bounds, parse_prefix};
 
 use crate::units::parse_word;
 use crate::{Invalid, KeyError, Keys, PathName, PathSettings, Settings, invalid};
@@ -100,14 +102,7 @@ impl<'a> Claims<'a, '_> {
         if self.gated > MAX_GATED_PATHS {
             invalid!("more than {MAX_GATED_PATHS} paths have net settings or stop-input");
         }
-        let classes = self.network.sources.classes();
-        if let Some(class) = net.lanes.keys().find(|class| !classes.contains(class)) {
-            let known: Vec<_> = classes.iter().map(ClassName::as_str).collect();
-            invalid!(
-                "\"{name}\" has rules for the class \"{class}\", which no network.class defines; there are {}",
-                known.join(", ")
-            );
-        }
+        net.lanes.keys().try_for_each(|class| self.network.sources.check_class(name, class))?;
         if net.answers_in_xdp() && (self.network.interfaces.is_empty() || self.network.hook == Hook::Tcx) {
             invalid!(
                 "\"{name}\" cannot use xdp-cookie: name an interface in network.interfaces, and leave network.hook at xdp"

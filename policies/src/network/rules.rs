@@ -10,7 +10,7 @@ use strum::{Display, EnumIter};
 
 const MAX_HALF_OPEN: u64 = 4096;
 const MAX_BURST: u64 = 1_000_000;
-const MAX_ENDPOINTS: usize = 16;
+pub(crate) const MAX_ENDPOINTS: usize = 16;
 
 /// What becomes of a SYN when its class has all the half-open connections that it may.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Display, EnumIter)]
@@ -70,7 +70,7 @@ pub struct NetSettings {
     pub penalty: Option<Duration>,
 }
 
-fn count_within(least: u64, most: u64) -> impl FnOnce(&str) -> Result<u64, Invalid> {
+pub(crate) fn count_within(least: u64, most: u64) -> impl FnOnce(&str) -> Result<u64, Invalid> {
     move |text| match parse_count(text)? {
         count if (least..=most).contains(&count) => Ok(count),
         count => invalid!("{count} is outside the range, {least} to {most}"),

@@ -1,7 +1,7 @@
 //! Source classes, and the prefixes that make them up.
 
 use crate::keys::items;
-use crate::{Invalid, KeyError, Keys, invalid, text_type};
+use crate::{Invalid, KeyError, Keys, PathName, invalid, text_type};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use std::net::{IpAddr, Ipv4Addr};
@@ -68,7 +68,7 @@ pub struct Sources {
     ranges: Arc<[(u128, usize)]>,
 }
 
-fn parse_prefix(text: &str) -> Result<IpNet, Invalid> {
+pub(crate) fn parse_prefix(text: &str) -> Result<IpNet, Invalid> {
     let Ok(prefix) = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)) else {
         invalid!("{text:?} is neither an address nor a prefix, as in 192.0.2.0/24 or 2001:db8::/32");
     };
@@ -78,7 +78,7 @@ fn parse_prefix(text: &str) -> Result<IpNet, Invalid> {
     Ok(prefix)
 }
 
-fn bounds(prefix: IpNet) -> (u128, u128) {
+pub(crate) fn bounds(prefix: IpNet) -> (u128, u128) {
     (number_of(prefix.network()), number_of(prefix.broadcast()))
 }
 
@@ -142,6 +142,16 @@ impl Sources {
     /// The built-in ones come first.
     pub fn classes(&self) -> &[ClassName] {
         &self.classes
+    }
+
+    pub(crate) fn check_class(&self, path: &PathName, class: &ClassName) -> Result<(), Invalid> {
+        if !self.classes.contains(class) {
+            let known = Vec::from_iter(self.classes.iter().map(ClassName::as_str)).join(", ");
+            invalid!(
+                "\"{path}\" names the class \"{class}\", which no network.class defines; there are {known}"
+            );
+        }
+        Ok(())
     }
 
     /// Where each run of addresses starts, from zero, and the index of its class.

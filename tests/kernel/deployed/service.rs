@@ -40,6 +40,12 @@ fn every_privileged_deed_works_inside_the_unit() {
     pathctl("release sleeper").succeeded();
     assert_eq!(shell("systemctl show --value -p FreezerState test-sleeper"), "running\n");
 
+    host.service("server", "sleep 1000");
+    shell(
+        "pathctl create server unit=test-server domain.kind=dedicated; pathctl create client client.listen=tcp/80",
+    );
+    assert_eq!(pathctl("kill client --json").json()[0]["problems"], serde_json::json!([]));
+
     assert_eq!(pathctl("status --json").json()["problems"], serde_json::json!([]));
     shell("! journalctl --invocation 0 --unit pathwarden | grep -E 'ERROR|WARN [^a]'");
     shell(

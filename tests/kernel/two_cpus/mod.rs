@@ -4,3 +4,4 @@ mod disruption;
 mod fairness;
 mod operations;
 mod servers;
+mod stack;

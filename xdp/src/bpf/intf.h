@@ -160,3 +160,5 @@ struct gate_tables {
 	/* A cache. An endpoint that finds its place taken is judged at the socket alone. */
 	struct gate_lesson lessons[PORTS];
 };
+
+#include "domains/intf.h"

@@ -80,6 +80,10 @@ impl Warden {
         })
     }
 
+    pub(super) fn gate(&self) -> Option<&Gate> {
+        self.network.gate.as_ref().map(|(gate, _)| gate)
+    }
+
     pub(super) fn open_gate(&mut self) -> Result<()> {
         if self.network.gate.is_none() {
             self.attach_hooks()?;
@@ -95,6 +99,10 @@ impl Warden {
 
     pub(super) fn close_gate(&mut self) {
         self.sample_gate_for_all();
+        if self.graph.hooks.is_some() {
+            self.sample_all();
+            self.graph.hooks = None;
+        }
         self.network = Network {
             gated: std::mem::take(&mut self.network.gated),
             is_settled: true,
@@ -106,7 +114,9 @@ impl Warden {
 
     /// Brings the gate up to date after a change to `touched`, or to the host's settings.
     pub(super) fn deploy_network(&mut self, touched: &BTreeSet<PathName>, has_new_terms: bool) {
-        let mut is_stale = has_new_terms || !self.network.is_settled;
+        let mut is_stale = self.redraw_graph(touched) || has_new_terms || !self.network.is_settled;
+        // A change that was refused may have had them loaded.
+        is_stale |= self.graph.hooks.is_some() && !self.graph.has_domains();
         for name in touched {
             let is_gated = self.paths.get(name).is_some_and(|path| path.settings().is_gated());
             is_stale |= self.network.gated.remove(name) || is_gated;
@@ -114,6 +124,7 @@ impl Warden {
         }
         // A template counts as a path, so that its jobs do not each wait for the gate to load.
         let is_needed = !self.network.gated.is_empty()
+            || self.graph.has_domains()
             || self.terms.templates.values().any(|template| template.settings.path.is_gated());
         match (is_needed && !self.is_off, self.network.gate.is_some()) {
             (true, is_open) if is_stale || (!is_open && self.network.failure.is_none()) => {
@@ -128,7 +139,10 @@ impl Warden {
 
     fn post_network(&mut self) {
         self.network.is_settled = true;
-        let posted = self.open_gate().and_then(|()| self.post_paths()).and_then(|()| self.wire());
+        let posted = self
+            .open_gate()
+            .and_then(|()| self.post_paths())
+            .and_then(|()| self.post_graph().and(self.wire()));
         self.network.failure = posted.err().map(|error| format!("network rules are not in force: {error:#}"));
         self.network.failure.iter().for_each(|failure| tracing::error!("{failure}"));
     }

@@ -23,8 +23,7 @@ impl Warden {
                 .iter()
                 .any(|name| self.paths[name].settings().net.lanes.keys().any(ClassName::is_penalised))
         };
-        let gate = self.network.gate.as_ref().filter(|_| has_rules());
-        gate.map(|(gate, _)| gate).ok_or_else(|| {
+        self.gate().filter(|_| has_rules() || self.has_path_for_penalised()).ok_or_else(|| {
             Failure::refused("a penalty would have no effect: no path has a rule in force such as net.syn.penalised.rate=0")
         })
     }
@@ -80,7 +79,7 @@ impl Warden {
         let censuses =
             cgroups::subtree(&path.cgroup).into_iter().filter_map(|(_, member)| accounts.census(id, member));
         let mut clients = censuses.filter(|census| census.clients > 0).map(|census| census.only_client());
-        let client = clients.next()??;
+        let client = clients.next().unwrap_or_else(|| accounts.read(id, false)?.only_client)?;
         (clients.all(|other| other == Some(client)) && !client.is_loopback() && !self.is_trusted(client))
             .then_some((client, span))
     }

@@ -36,15 +36,17 @@ int BPF_PROG(population_changes, struct cgroup *cgroup, const char *name, int po
 	return 0;
 }
 
-static inline int open_account(u64 id)
+static inline int open_account(struct pw_errand *errand)
 {
 	/* It is too large for the stack, and only the agent's loop comes here. */
 	static struct pw_striped_account fresh;
-	int error;
+	u64 id = errand->cgroup_id, is_domain = errand->account.is_domain;
+	struct pw_account *account = account_on(id);
 
+	errand->account.is_domain = account && account->is_domain;
+	(account ?: &fresh.account)->is_domain = is_domain;
 	fresh.account.serial = bpf_ktime_get_ns();
-	error = bpf_map_update_elem(&accounts, &id, &fresh, BPF_NOEXIST);
-	return error == -EEXIST ? 0 : error;
+	return account ? 0 : bpf_map_update_elem(&accounts, &id, &fresh, BPF_NOEXIST);
 }
 
 /* A halt lasts until the agent has changed its limit, or said that it halts no longer. */
@@ -88,7 +90,7 @@ int errand(struct pw_errand *errand)
 
 	switch (errand->kind) {
 	case PW_OPEN:
-		return open_account(errand->cgroup_id);
+		return open_account(errand);
 	case PW_CENSUS:
 		take_census(errand->cgroup_id, errand->member_id, &census);
 		errand->census = census;

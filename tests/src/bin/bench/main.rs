@@ -3,6 +3,7 @@
 
 mod agent;
 mod containment;
+mod domains;
 mod flood;
 mod latency;
 mod peers;
@@ -17,7 +18,7 @@ use pathwarden_tests::{now, shell};
 use std::process::ExitCode;
 use std::time::Duration;
 
-const BENCHMARKS: [(&str, fn()); 18] = [
+const BENCHMARKS: [(&str, fn()); 20] = [
     ("mix", latency::tenant_mix),
     ("rt-app", realtime::task_sets),
     ("overrun", latency::overrun),
@@ -30,6 +31,8 @@ const BENCHMARKS: [(&str, fn()); 18] = [
     ("syn", flood::cost_of_a_syn),
     ("flood", flood::under_attack),
     ("quiet", flood::without_attack),
+    ("stack", domains::stack),
+    ("enter", domains::enter),
     ("programs", programs::run),
     ("throughput", throughput::run),
     ("commands", agent::commands),

@@ -1,14 +1,9 @@
-//! Other sched_ext schedulers, and the Debian packages that `guest/run-benchmarks` has unpacked.
+//! Other sched_ext schedulers.
 
 use pathwarden_tests::{Process, ms, scheduler, wait_until};
 use rustix::process::Signal;
 use serde_json::json;
 use std::process::{Command, Stdio};
-
-/// The folder of a package, in which `run FILE` runs its FILE.
-pub fn package(name: &str) -> String {
-    format!("{}/program-{name}", std::env::var("CACHE").unwrap())
-}
 
 /// Attached until this is dropped.
 pub struct Peer(Process);

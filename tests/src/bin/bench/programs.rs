@@ -9,7 +9,7 @@ const LIMIT: f64 = 1e6;
 pub fn run() {
     let _lab = Lab::start();
     let newest = ProgInfoIter::default().map(|program| program.id).max().unwrap_or(0);
-    Agent::start().path("all", "cpu.reserve=0.1 net.syn.untrusted.half_open=1");
+    Agent::start().path("all", "cpu.reserve=0.1 net.syn.untrusted.half_open=1 domain.kind=dedicated");
     let ours = ProgInfoIter::default().filter(|program| program.id > newest);
     let mut counts: Vec<_> =
         ours.map(|program| (program.name.to_string_lossy().into_owned(), program.verified_insns)).collect();

@@ -1,6 +1,5 @@
 //! Other people's tests of real-time scheduling: rt-app and cyclictest.
 
-use crate::peers::package;
 use crate::{at_most, micros, publish, row};
 use pathwarden_tests::*;
 use serde_json::json;
@@ -30,7 +29,7 @@ fn draw(random: &mut fastrand::Rng, load: f64) -> Vec<Task> {
 fn rt_app(cgroup: &Cgroup, settings: serde_json::Value) -> std::process::Command {
     let file = format!("/run/rt-app/{}.json", &cgroup.name()[1..]);
     std::fs::write(&file, settings.to_string()).unwrap();
-    cgroup.command(&format!("exec {}/run usr/bin/rt-app {file} 2>{file}.said", package("rt-app")))
+    cgroup.command(&format!("exec {}/run usr/bin/rt-app {file} 2>{file}.said", fetched("rt-app")))
 }
 
 /// The nanoseconds that one of rt-app's loops takes.

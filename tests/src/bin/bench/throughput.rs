@@ -1,6 +1,5 @@
 //! Ordinary work, with the scheduler attached and without.
 
-use crate::peers::package;
 use crate::{at_least, publish, row, timed};
 use pathwarden_tests::*;
 use rustix::process::Signal;
@@ -28,33 +27,12 @@ fn nginx() -> f64 {
 }
 
 fn redis() -> f64 {
-    let client = format!("{}/run usr/bin/redis-benchmark", package("redis-server"));
+    let client = format!("{}/run usr/bin/redis-benchmark", fetched("redis-server"));
     figure_after(&work(&format!("{client} -c 16 -n 8000 -t get --csv")), "\"GET\",\"")
 }
 
-/// PostgreSQL runs its own programs by name, so its package is made the root.
-fn postgres(line: &str) -> String {
-    format!("chroot --userspec 65534:65534 {} /usr/lib/postgresql/17/bin/{line}", package("postgresql-17"))
-}
-
-fn start_postgres() -> Process {
-    shell(&format!(
-        "cd {}; mkdir -p tmp dev; ln -sfn usr/bin bin; ln -sfn usr/lib lib; ln -sfn usr/lib64 lib64
-        cp /bin/dash usr/bin/sh; cp /etc/passwd etc; mount -t tmpfs none tmp; mount --rbind /dev dev
-        {}",
-        package("postgresql-17"),
-        postgres("initdb --no-sync --no-locale -A trust -D /tmp/data"),
-    ));
-    let server = Cgroup::make("postgres")
-        .script(&format!("exec {} 2>/dev/null", postgres("postgres -D /tmp/data -h 127.0.0.1 -k /tmp")));
-    wait_until("PostgreSQL listens", ms(60_000), || std::net::TcpStream::connect("127.0.0.1:5432").is_ok());
-    std::thread::sleep(ms(1000));
-    shell(&postgres("pgbench -h /tmp -i -I dtGvp postgres"));
-    server
-}
-
 fn pgbench() -> f64 {
-    figure_after(&work(&postgres("pgbench -h /tmp -S -M prepared -c 8 -t 500 postgres")), "tps =")
+    figure_after(&work(&postgres::command("pgbench -h /tmp -S -M prepared -c 8 -t 500 postgres")), "tps =")
 }
 
 fn hackbench() -> f64 {
@@ -75,9 +53,13 @@ pub fn run() {
     shell(&format!(
         "mkdir -p /run/source; cp {top}/model/src/rules.c {top}/../bpf/src/bpf/rules/* /bin/cat /run/source"
     ));
-    let cache = format!("exec {}/run usr/bin/redis-server --save '' >/dev/null", package("redis-server"));
-    let _servers =
-        [nginx::start(&Cgroup::make("nginx")), Cgroup::make("redis").script(&cache), start_postgres()];
+    let cache = format!("exec {}/run usr/bin/redis-server --save '' >/dev/null", fetched("redis-server"));
+    let _servers = [
+        nginx::start(&Cgroup::make("nginx")),
+        Cgroup::make("redis").script(&cache),
+        postgres::start(&Cgroup::make("postgres")),
+    ];
+    shell(&postgres::command("pgbench -h /tmp -i -I dtGvp postgres"));
     let workloads = [
         ("nginx under wrk", nginx as fn() -> f64),
         ("redis-benchmark", redis),
@@ -105,7 +87,6 @@ pub fn run() {
             .zip([stock, ours].as_flattened())
             .for_each(|(mean, rate)| *mean += rate / f64::from(ROUNDS));
     }
-    shell(&format!("umount --lazy {0}/tmp {0}/dev", package("postgresql-17")));
 
     let shown = |rate: f64| format!("{rate:.*}", if rate < 100.0 { 3 } else { 0 });
     let rows =
