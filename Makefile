@@ -52,12 +52,12 @@ lint:
 	@packaging/prerequisites build lint
 	cargo fmt --all --check
 	cargo clippy $(CARGO_FLAGS) --all-targets --test kernel -- --deny warnings
-	clang-format-19 --dry-run --Werror $(C_SOURCES)
+	clang-format-22 --dry-run --Werror $(C_SOURCES)
 	shellcheck $(SCRIPTS)
 
 format:
 	cargo fmt --all
-	clang-format-19 -i $(C_SOURCES)
+	clang-format-22 -i $(C_SOURCES)
 
 # These are built only if they are missing, so that `sudo make install` does not run Cargo as root.
 $(PROGRAMS) $(LIBRARY) $(MANUALS):

@@ -41,10 +41,9 @@ impl Watcher {
         Ok(Self { inotify, watches: BTreeMap::new(), cgroups: HashMap::new() })
     }
 
-    /// Look at `cgroup` after this, not before, and no change is missed.
+    /// Takes effect at [`Watcher::renew`]. Look at `cgroup` after that, not before, and no change is missed.
     pub fn watch(&mut self, cgroup: &CgroupPath) {
         cgroup.lineage().for_each(|above| self.watches.entry(above).or_default().users += 1);
-        self.renew(cgroup);
     }
 
     pub fn unwatch(&mut self, cgroup: &CgroupPath) {

@@ -8,7 +8,8 @@
 #define PREEMPTS (1ULL << 32)
 #define SLICE_NS 3000000
 
-struct task_struct {};
+struct task_struct {
+};
 
 struct sched_ext_ops {
 	void (*enqueue)(struct task_struct *p, unsigned long long flags);

@@ -87,7 +87,7 @@ pub fn shell(script: &str) -> String {
 /// Rows as a Markdown table.
 pub fn table(heading: &[&str], rows: Vec<Vec<String>>) -> String {
     comfy_table::Table::new()
-        .load_preset(comfy_table::presets::ASCII_MARKDOWN)
+        .load_style(comfy_table::presets::ASCII_MARKDOWN)
         .set_header(heading)
         .add_rows(rows)
         .to_string()

@@ -55,7 +55,7 @@ static int hand(int via, int passed)
 	} control = { { CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS } };
 	char byte = 0;
 	struct iovec data = { &byte, 1 };
-	struct msghdr message = { NULL, 0, &data, 1, &control, sizeof(control) };
+	struct msghdr message = { nullptr, 0, &data, 1, &control, sizeof(control) };
 
 	memcpy(CMSG_DATA(&control.header), &passed, sizeof(int));
 	if ((passed < 0 ? recvmsg(via, &message, 0) : sendmsg(via, &message, 0)) < 0)
@@ -84,8 +84,8 @@ static int scribble(int buffer)
 	snprintf(name, sizeof(name), "/proc/self/fd/%d", buffer);
 	reopened = open(name, O_RDWR);
 	worked += pwrite(reopened, "x", 1, 0) == 1;
-	worked += mmap(NULL, 1, PROT_WRITE, MAP_SHARED, reopened, 0) != MAP_FAILED;
-	worked += !mprotect(mmap(NULL, 1, PROT_READ, MAP_SHARED, reopened, 0), 1, PROT_WRITE);
+	worked += mmap(nullptr, 1, PROT_WRITE, MAP_SHARED, reopened, 0) != MAP_FAILED;
+	worked += !mprotect(mmap(nullptr, 1, PROT_READ, MAP_SHARED, reopened, 0), 1, PROT_WRITE);
 	worked += !fallocate(reopened, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, 1);
 	return worked + !ftruncate(reopened, 0);
 }
@@ -106,10 +106,10 @@ static int await(pid_t child)
 	return waitpid(child, &status, 0) < 0 ? -1 : WEXITSTATUS(status);
 }
 
-static void *rest(void *nothing)
+static void *rest(void *)
 {
 	pause();
-	return nothing;
+	return nullptr;
 }
 
 static int obey(const char **words)
@@ -123,7 +123,7 @@ static int obey(const char **words)
 	ON("listen-mptcp", open_socket(words[1], words[2], IPPROTO_MPTCP, 1));
 	ON("connect", open_socket(words[1], words[2], 0, 0));
 	ON("connect-mptcp", open_socket(words[1], words[2], IPPROTO_MPTCP, 0));
-	ON("accept", accept(first, NULL, NULL));
+	ON("accept", accept(first, nullptr, nullptr));
 	ON("read", read(first, bytes, words[2] ? atoi(words[2]) : sizeof(bytes)));
 	ON("probe", recv(first, bytes, 1, MSG_DONTWAIT) < 0 && errno == EAGAIN);
 	ON("write", write(first, "x", 1));
@@ -131,7 +131,7 @@ static int obey(const char **words)
 	ON("pass", hand(first, atoi(words[2])));
 	ON("take", hand(first, -1));
 	ON("burn", burn(first));
-	ON("thread", pthread_create(&thread, NULL, rest, NULL));
+	ON("thread", pthread_create(&thread, nullptr, rest, nullptr));
 	ON("nap", usleep(first * 1000));
 	ON("open", open(words[1], words[2] ? O_WRONLY | O_CREAT : O_RDONLY, 0600));
 	ON("signal", kill(first, 0));
@@ -142,7 +142,7 @@ static int obey(const char **words)
 	ON("leave", path_leave());
 	ON("create", path_create(words[1], words + 2));
 	ON("destructor", path_destructor(words[1], words[2], words[3]));
-	ON("explain", strstr(path_error(), words[1]) != NULL);
+	ON("explain", strstr(path_error(), words[1]) != nullptr);
 	ON("handoff", await(path_handoff(words[1], words + 2)));
 	ON("allocate", (made = iobuffer_allocate(first, (void **)&draft)) < 0 ? -1 : (*draft = 42, made));
 	ON("lock", iobuffer_lock(first, draft));
@@ -153,7 +153,7 @@ static int obey(const char **words)
 	abort();
 }
 
-int main(void)
+int main()
 {
 	char line[1024];
 
@@ -163,7 +163,7 @@ int main(void)
 		for (char *left = line, *order; result >= 0 && (order = strsep(&left, ";"));) {
 			const char *words[16] = { strtok(order, " \n") };
 
-			for (int at = 1; at < 15 && (words[at] = strtok(NULL, " \n")); at++)
+			for (int at = 1; at < 15 && (words[at] = strtok(nullptr, " \n")); at++)
 				;
 			result = obey(words);
 		}

@@ -19,7 +19,7 @@ impl Puppet {
         INSTALL.call_once(|| {
             let (library, top) = (built("libpathwarden_client.so"), env!("CARGO_MANIFEST_DIR"));
             shell(&format!(
-                "cp {} /usr/local/lib; cc -Wall -Werror -I {top}/../client/include {top}/src/puppet.c \
+                "cp {} /usr/local/lib; cc -std=gnu23 -Wall -Werror -I {top}/../client/include {top}/src/puppet.c \
                 -L /usr/local/lib -Wl,-rpath,/usr/local/lib -lpathwarden_client -o /usr/local/bin/puppet",
                 library.display()
             ));

@@ -12,9 +12,9 @@ pub const BOB: u16 = 8082;
 pub const CAROL: u16 = 8083;
 pub const WORKERS: usize = 6;
 
-/// `/pooled` keeps its connections to php-fpm, and `/fresh` makes one for each request.
+/// `/fresh` makes a connection to php-fpm for each request. `/pooled` keeps one, and with it a worker, for a while.
 const SITE: &str = "
-upstream pool { server unix:/run/php.sock; keepalive 1; }
+upstream pool { server unix:/run/php.sock; keepalive 1; keepalive_timeout 50ms; }
 server {
     listen 8081; listen 8082; listen 8083; root /run/www; client_body_buffer_size 1m; error_log /dev/null;
     fastcgi_param SCRIPT_FILENAME /run/www/work.php; fastcgi_param QUERY_STRING $query_string;
@@ -132,11 +132,13 @@ pub struct Load<'a> {
     pub body_bytes: usize,
     /// Each client asks this often, and at once while it is behind.
     pub every: Duration,
+    /// After each answer.
+    pub pause: Duration,
 }
 
 impl<'a> Load<'a> {
     pub fn new(port: u16, target: &'a str, clients: usize) -> Self {
-        Self { port, target, clients, body_bytes: 0, every: Duration::ZERO }
+        Self { port, target, clients, body_bytes: 0, every: Duration::ZERO, pause: Duration::ZERO }
     }
 
     fn run(&self, is_over: &AtomicBool) -> Vec<Duration> {
@@ -151,7 +153,7 @@ impl<'a> Load<'a> {
                 _ => std::thread::sleep(ms(5)),
             }
             due += self.every;
-            std::thread::sleep(due.saturating_sub(now()));
+            std::thread::sleep(due.saturating_sub(now()).max(self.pause));
         }
         times
     }

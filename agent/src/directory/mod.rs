@@ -98,6 +98,7 @@ impl Directory {
             let Some(id) = cgroups::id(cgroup).filter(|_| !self.places.contains_key(cgroup)) else { return };
             if holds_workloads(cgroup) {
                 self.watcher.watch(cgroup);
+                self.watcher.renew(cgroup);
             }
             let unasked = Clue::all_in(cgroup).collect();
             self.places.insert(cgroup.clone(), Place { id, is_new, unasked, workloads: Vec::new() });

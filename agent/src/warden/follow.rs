@@ -115,6 +115,7 @@ impl Warden {
         if !self.orphans.contains_key(cgroup) {
             self.orphans.insert(cgroup.clone(), Remains::Living);
             self.watcher.watch(cgroup);
+            self.watcher.renew(cgroup);
         }
         if !cgroups::is_populated(cgroup)
             && self.paths_under(cgroup).is_empty()

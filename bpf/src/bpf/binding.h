@@ -13,12 +13,15 @@ struct pw_delivery {
 
 struct pw_binding {
 	u64 domain;
-	u64 lender; /* its path, if that has a reservation or a CPU limit for it to inherit */
+	u64 lender;   /* its path, where that bears on how it is scheduled */
 	u64 receipts; /* grows whenever it reads a request, or part of one */
-	bool parks; /* and it is to wait when those are spent */
+	bool parks;   /* it has only what that gives, and nothing of its domain's */
 
 	/* The scheduler reads none of the rest. */
+	bool is_scheduled; /* these two are copied from its path's record, and the next three from its
+			      domain's */
 	bool can_park;
+	bool is_reserved;
 	bool multiplexed;
 	bool inherits;
 	u64 path;

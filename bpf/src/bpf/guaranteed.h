@@ -31,7 +31,8 @@ static inline void seat_wake(seat_t *seat, u64 now_ns)
 /* Only caps inside the path bind its guaranteed time. */
 static inline u64 seat_allowance(seat_t *seat, task_t *task, u64 now_ns)
 {
-	return cap_allowance(task->group, seat->cpu, seat->path ? task_free_level(task, seat->path) : ~0U, now_ns);
+	return cap_allowance(task->group, seat->cpu, seat->path ? task_free_level(task, seat->path) : ~0U,
+			     now_ns);
 }
 
 static inline void seat_grant(seat_t *seat, task_t *task, u64 length_ns, u64 now_ns)

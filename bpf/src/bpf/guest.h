@@ -28,7 +28,8 @@ SUBPROG bool guest_has_moved(task_t *task __arg_arena, struct task_struct *p __a
 {
 	struct pw_binding *binding = binding_of(p);
 	u64 lender = binding && binding->domain == task->domain ? binding->lender : 0;
-	bool parks = binding && lender && binding->parks, moved = task->lender != lender || task->parks != parks;
+	bool parks = binding && lender && binding->parks,
+	     moved = task->lender != lender || task->parks != parks;
 
 	task->lender = lender;
 	task->parks = parks;
@@ -42,6 +43,7 @@ SUBPROG bool guest_has_moved(task_t *task __arg_arena, struct task_struct *p __a
 static inline path_t *guest_choose(task_t *task, struct task_struct *p, path_t *path, u64 *cgroup_id)
 {
 	struct pw_account *account = *cgroup_id ? account_on(*cgroup_id) : NULL;
+	path_t *borrowed;
 	u64 lent;
 
 	task->domain = account && account->is_domain ? *cgroup_id : 0;
@@ -54,10 +56,13 @@ static inline path_t *guest_choose(task_t *task, struct task_struct *p, path_t *
 		return path;
 	*cgroup_id = task->lender;
 	lent = path_hold_on(task->lender);
-	if (lent <= 1)
+	borrowed = lent > 1 ? (path_t *)lent : NULL;
+	if (!task->parks && !(borrowed && path_has_budget(borrowed))) {
+		path_release(borrowed);
 		return path;
-	task->guest = task->parks || path_has_budget((path_t *)lent);
-	task->lodger = task->guest && !task->parks;
-	path_release(task->guest ? path : (path_t *)lent);
-	return task->guest ? (path_t *)lent : path;
+	}
+	task->guest = borrowed;
+	task->lodger = !task->parks;
+	path_release(path);
+	return borrowed;
 }

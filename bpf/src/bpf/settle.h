@@ -97,6 +97,7 @@ SUBPROG int settle(cpu_t *cpu __arg_arena, u64 runtime_ns, bool leaves)
 						    LEAD_SLACK_NS);
 	if (seat)
 		cpu->taken_ns += unweighed_ns;
-	charge_groups(cpu, task, reserved ? task_free_level(task, seat->path) : 0, ran_ns, cpu->settled_at_ns);
+	charge_groups(cpu, task, reserved ? task_free_level(task, seat->path) : 0, ran_ns,
+		      cpu->settled_at_ns);
 	return 0;
 }

@@ -115,6 +115,9 @@ fn a_worker_has_its_paths_reservation_and_its_own_cgroups_cap() {
     back.write("cpu.max", "2000 10000");
     share("under a cap", 0.2);
     back.write("cpu.max", "max");
+    shell("pathctl set alice cpu=; pathctl set back cpu.reserve=3ms/10ms");
+    share("for an unreserved path, in a reserved domain", 0.01);
+    shell("pathctl set back cpu=; pathctl set alice cpu.reserve=5ms/10ms cpu.algorithm=hard");
     pathctl("set back domain.inherit=false").succeeded();
     share("without inheritance", 0.01);
     pathctl("set back domain.inherit=").succeeded();

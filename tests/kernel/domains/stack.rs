@@ -16,27 +16,29 @@ fn set(line: &str) {
 fn rates() -> [f64; 2] {
     let loads = [Load { every: ms(10), ..Load::new(ALICE, MIDDLING, 1) }, Load::new(BOB, HEAVY, 2 * WORKERS)];
     let served = press(&loads, ms(1000));
-    println!("{:?}", [0.1, 0.5, 0.9, 1.0].map(|p| percentile(&served[0], p)));
     [0, 1].map(|at| served[at].len() as f64)
 }
 
 fn a_reserved_tenant_keeps_its_rate_only_by_inheritance() {
     set("alice cpu.reserve=6ms/10ms");
     set(&format!("php domain.workers={}", WORKERS - 1));
+    set("nginx cpu.reserve=750us/5ms");
+    set("php cpu.reserve=500us/5ms");
     let with = rates();
     DOMAINS.iter().for_each(|domain| set(&format!("{domain} domain.inherit=false")));
     let without = rates();
     DOMAINS.iter().for_each(|domain| set(&format!("{domain} domain.inherit=")));
-    set("alice cpu.reserve=");
+    ["alice", "nginx", "php"].iter().for_each(|name| set(&format!("{name} cpu.reserve=")));
     println!("requests a second: {with:?} with inheritance, and {without:?} without");
     assert!(with[0] >= 97.0 && with[1] > 0.0 && without[0] < 80.0, "{with:?}, {without:?}");
 }
 
+/// If either service waited for Bob's next budget, so would Alice, for up to 95 ms.
 fn an_exhausted_tenant_stalls_nobody(agent: &Agent) {
     set("bob cpu.reserve=5ms/100ms cpu.algorithm=hard");
     for (what, hog) in [
         ("php-fpm", Load::new(BOB, "/fresh?loops=500000&rows=1", 2 * WORKERS)),
-        ("nginx", Load::new(BOB, "/page", 4)),
+        ("nginx", Load { pause: us(300), ..Load::new(BOB, "/page", 1) }),
     ] {
         let (began, had) = (now(), agent.usage("bob", "cpu_usage_seconds"));
         let served = press(&[Load { every: ms(10), ..Load::new(ALICE, LIGHT, 1) }, hog], ms(3000));
@@ -50,14 +52,16 @@ fn an_exhausted_tenant_stalls_nobody(agent: &Agent) {
 
 fn a_runaway_request_is_killed_and_the_others_go_on(stack: &Stack, agent: &Agent) {
     set(&format!("bob {}", limit("run_time", "50ms", "kill")));
+    let others = [(ALICE, LIGHT), (CAROL, "/page")]
+        .map(|(port, target)| Load { every: ms(10), ..Load::new(port, target, 1) });
     for runaway in ["/fresh?loops=9000000000&rows=1", "/fresh?loops=1&rows=900000000"] {
         let (events, mut bob) = (agent.events().len(), Client::to(BOB).unwrap());
         bob.send(runaway, 0).unwrap();
-        let served = press(&[Load::new(ALICE, LIGHT, 1), Load::new(CAROL, "/page", 1)], ms(500));
+        let served = press(&others, ms(500));
         assert_eq!(bob.hear().unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
         let event = &agent.events()[events];
         assert!(event["path"] == "bob" && event["reclaimed"]["workers"].as_f64() >= Some(1.0), "{event}");
-        assert!(served.iter().all(|times| percentile(times, 1.0) < ms(200)));
+        assert!(served.iter().all(|times| times.len() >= 49), "{served:?}");
         assert!(shares(&stack.cgroups.each_ref(), ms(200)).iter().sum::<f64>() < 0.02, "it is still running");
         assert_eq!(Client::to(BOB).unwrap().ask(LIGHT, 0).unwrap(), 200);
     }

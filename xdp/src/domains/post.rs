@@ -57,6 +57,7 @@ fn domain(
     domain_record {
         multiplexed: (settings.kind == Kind::Multiplexed).into(),
         inherits: settings.inherits.into(),
+        is_reserved: members[name].settings.reservation.is_some().into(),
         refuses: (settings.undeclared == Undeclared::Refuse).into(),
         workers: settings.workers.unwrap_or(0),
         signal: settings.on_kill as u64,

@@ -11,7 +11,6 @@
 /* Calls nest at most eight deep, so nothing else may become one. */
 #define inline inline __attribute__((always_inline))
 #else
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 

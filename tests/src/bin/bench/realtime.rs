@@ -113,8 +113,9 @@ pub fn cyclictest() {
     let _load = hogs.spin(16);
     let mut rows = Vec::new();
     let mut measure = |label: &str, options: &str| {
+        // Setting a policy restores the slack that a process was forked with, so it must be a child.
         let script =
-            format!("echo 1 >/proc/$$/timerslack_ns; exec cyclictest -v -N -m -i 1013 -l 1000 {options}");
+            format!("echo 1 >/proc/$$/timerslack_ns; cyclictest -v -N -m -i 1013 -l 1000 {options}; exit $?");
         let report = Outcome::of(&mut job.command(&script)).succeeded();
         let delay = |line: &str| line.split(':').nth(2)?.trim().parse().ok().map(Duration::from_nanos);
         let delays: Vec<_> = report.lines().filter_map(delay).collect();

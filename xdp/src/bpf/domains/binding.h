@@ -50,10 +50,12 @@ static inline void set_path(struct pw_binding *thread, u64 path)
 			client = client_on(path);
 		}
 		thread->path = client ? path : 0;
-		thread->lender = client && client->is_scheduled && thread->inherits ? path : 0;
+		thread->is_scheduled = client && client->is_scheduled;
 		thread->can_park = client && client->can_park && thread->inherits;
 	}
-	thread->parks = thread->can_park && thread->held && !thread->multiplexed;
+	/* A domain's own budget is kept for getting workers to their requests. */
+	thread->parks = thread->held && !thread->multiplexed && (thread->can_park || thread->is_reserved);
+	thread->lender = thread->inherits && (thread->is_scheduled || thread->parks) ? thread->path : 0;
 }
 
 /* Binds the current thread. If it is @held, that lasts through its sleeps. */
@@ -91,6 +93,7 @@ SUBPROG int binding_renew(struct pw_binding *thread, u64 cgroup)
 	thread->domain = id;
 	thread->multiplexed = domain && domain->multiplexed;
 	thread->inherits = domain && domain->inherits;
+	thread->is_reserved = domain && domain->is_reserved;
 	thread->path = GONE;
 	set_path(thread, path);
 	return 0;

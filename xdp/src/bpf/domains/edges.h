@@ -206,7 +206,8 @@ int handshake_ends(struct bpf_sock_ops *context)
 		key = (u64)tcp->snd_una << 32 | tcp->rcv_nxt;
 		bpf_map_update_elem(&handshakes, &key, &address, BPF_ANY);
 	}
-	id = context->op == BPF_SOCK_OPS_PASSIVE_ESTABLISHED_CB ? domain_over(socket->sk_cgrp_data.cgroup) : 0;
+	id = context->op == BPF_SOCK_OPS_PASSIVE_ESTABLISHED_CB ? domain_over(socket->sk_cgrp_data.cgroup) :
+								  0;
 	if (!id)
 		return 1;
 	key = (u64)tcp->rcv_nxt << 32 | tcp->snd_nxt;

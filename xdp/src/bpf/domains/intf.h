@@ -47,6 +47,7 @@ struct domain_stray {
 struct domain_record {
 	u64 multiplexed;
 	u64 inherits;
+	u64 is_reserved;
 	u64 refuses;
 	u64 workers; /* for each path; zero for any number */
 	u64 signal;  /* for a thread that is serving a path when that is killed, or zero */

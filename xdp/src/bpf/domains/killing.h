@@ -10,7 +10,8 @@ static struct domain_eviction latest;
 static inline void signal_server(struct task_struct *p)
 {
 	struct pw_binding *thread = binding_of(p);
-	struct domain_record *domain = thread && thread->held == latest.path ? domain_on(thread->domain) : NULL;
+	struct domain_record *domain =
+		thread && thread->held == latest.path ? domain_on(thread->domain) : NULL;
 	struct task_struct *held;
 
 	if (!domain || !domain->signal || thread->cgroup_id != p->cgroups->dfl_cgrp->kn->id)
