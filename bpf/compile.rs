@@ -10,7 +10,7 @@ fn choose_clang() {
     println!("cargo:rerun-if-env-changed=BPF_CLANG");
     let is_installed = |name: &String| std::process::Command::new(name).arg("--version").output().is_ok();
     if env::var_os("BPF_CLANG").is_none()
-        && let Some(clang) = (22..40).rev().map(|version| format!("clang-{version}")).find(is_installed)
+        && let Some(clang) = (22..40).map(|version| format!("clang-{version}")).find(is_installed)
     {
         // SAFETY: a build script has one thread.
         unsafe { env::set_var("BPF_CLANG", clang) };

@@ -9,6 +9,7 @@ pub fn command(line: &str) -> String {
 }
 
 /// Each server has a new, empty database, at 127.0.0.1 and at the socket in `/tmp`.
+/// It compiles no queries, since loading LLVM from the emulated disk would take longer than any of them.
 pub fn start(cgroup: &Cgroup) -> Process {
     static PREPARE: Once = Once::new();
     let root = fetched("postgresql-17");
@@ -21,8 +22,10 @@ pub fn start(cgroup: &Cgroup) -> Process {
         ));
     });
     shell(&format!("cd {root}/tmp; rm -rf data .s.PGSQL.*; cp -a new data"));
-    let server =
-        cgroup.script(&format!("exec {} 2>/dev/null", command("postgres -D /tmp/data -h 127.0.0.1 -k /tmp")));
+    let server = cgroup.script(&format!(
+        "exec {} 2>/dev/null",
+        command("postgres -D /tmp/data -h 127.0.0.1 -k /tmp -c jit=off")
+    ));
     let is_ready =
         || Outcome::of(&mut Cgroup::root().command(&command("pg_isready -h /tmp"))).status == Some(0);
     wait_until("PostgreSQL is ready", ms(120_000), is_ready);

@@ -25,8 +25,9 @@ struct pw_binding {
 	bool multiplexed;
 	bool inherits;
 	u64 path;
-	u64 held; /* the path that it wakes to, whoever wakes it */
-	u64 end;  /* the socket that it last looked for a request on */
+	u64 held;    /* the path that it wakes to, whoever wakes it */
+	u64 end;     /* the socket that it last looked for a request on */
+	u64 awaited; /* one more than that socket's tag, if it found none and has done nothing since */
 	u64 cgroup_id;
 	u64 generation;
 	u64 settled_ns;

@@ -99,8 +99,8 @@ static inline u64 entity_charge(entity_t *entity, u64 ran_ns, u64 max_lead_ns)
 			tree_move(&parent->children, &entity->link, key);
 		else
 			entity->link.key = key;
-		parent->clock =
-			later(parent->clock, parent->children.first ? parent->children.first->key : key);
+		/* Not `key`: a dead copy of that in a register trips a fault in Linux 6.18's verifier. */
+		parent->clock = later(parent->clock, (parent->children.first ?: &entity->link)->key);
 	}
 	return ran_ns - charged_ns;
 }

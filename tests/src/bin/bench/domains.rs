@@ -38,10 +38,10 @@ pub fn stack() {
         ("and a reservation for each tenant", reserved),
     ];
     let rows = all.map(|(name, rates)| row(name, rates.map(|rate| format!("{rate:.0}"))));
-    publish(Some(1), &["requests a second", "the least script", "a millisecond's work"], rows.into());
+    publish(Some(1), &["requests a second", "the least script", "a longer one"], rows.into());
     for (name, rates) in [("three domains", charged), ("with reservations", reserved)] {
         at_least(&format!("{name}, the least script, against stock"), rates[0] / stock[0], 0.95);
-        at_least(&format!("{name}, a millisecond's work, against stock"), rates[1] / stock[1], 0.95);
+        at_least(&format!("{name}, the longer one, against stock"), rates[1] / stock[1], 0.95);
     }
 }
 

@@ -32,7 +32,7 @@ fn redis() -> f64 {
 }
 
 fn pgbench() -> f64 {
-    figure_after(&work(&postgres::command("pgbench -h /tmp -S -M prepared -c 8 -t 500 postgres")), "tps =")
+    figure_after(&work(&postgres::command("pgbench -h /tmp -S -M prepared -c 8 -t 2000 postgres")), "tps =")
 }
 
 fn hackbench() -> f64 {

@@ -9,35 +9,7 @@
 
 extern void scx_bpf_kick_cpu(s32 cpu, u64 flags) __weak __ksym;
 
-/* Charges the thread's path up to @runtime_ns, its sum_exec_runtime. Interrupts are off. */
-SUBPROG int charge(struct pw_binding *thread, u64 runtime_ns)
-{
-	struct domain_crossing *crossing;
-	struct domain_client *client;
-	u64 ran_ns, now_ns;
-
-	if (!thread || !precedes(thread->settled_ns, runtime_ns))
-		return 0;
-	ran_ns = runtime_ns - thread->settled_ns;
-	thread->settled_ns = runtime_ns;
-	crossing = crossing_made(thread->path, thread->domain);
-	if (!crossing)
-		return 0;
-	__sync_fetch_and_add(&crossing->used_ns, ran_ns);
-	client = thread->can_park ? client_on(thread->path) : NULL;
-	now_ns = coarse_clock();
-	if (client && precedes(client->debt.clock_ns, now_ns + client->debt.slack_ns + MAX_DEBT_NS))
-		meter_pay(&client->debt, ran_ns, now_ns);
-	return 0;
-}
-
-/* The kernel brings sum_exec_runtime up to date only at a switch or a tick. */
-static inline u64 runtime_now(struct pw_binding *thread)
-{
-	return bpf_ktime_get_ns() + thread->skew_ns;
-}
-
-/* Its time has been charged. Only a thread that has read a request for itself alone may be parked. */
+/* Only a thread that has read a request for itself alone may be parked. */
 static inline void set_path(struct pw_binding *thread, u64 path)
 {
 	if (thread->path != path) {
@@ -58,13 +30,55 @@ static inline void set_path(struct pw_binding *thread, u64 path)
 	thread->lender = thread->inherits && (thread->is_scheduled || thread->parks) ? thread->path : 0;
 }
 
+/* No hook runs as a receive returns, and its request may have come while the thread was awake anyway. */
+static inline void notice_request(struct pw_binding *thread)
+{
+	struct end *end = end_at(thread->end);
+
+	if (!end || end->domain != thread->domain || end->path + 1 == thread->awaited)
+		return;
+	thread->awaited = 0;
+	thread->held = end->path;
+	set_path(thread, end->path);
+}
+
+/* Charges the thread's path up to @runtime_ns, its sum_exec_runtime. Interrupts are off. */
+SUBPROG int charge(struct pw_binding *thread, u64 runtime_ns)
+{
+	struct domain_crossing *crossing;
+	struct domain_client *client;
+	u64 ran_ns, now_ns;
+
+	if (!thread || !precedes(thread->settled_ns, runtime_ns))
+		return 0;
+	if (thread->awaited)
+		notice_request(thread);
+	ran_ns = runtime_ns - thread->settled_ns;
+	thread->settled_ns = runtime_ns;
+	crossing = crossing_made(thread->path, thread->domain);
+	if (!crossing)
+		return 0;
+	__sync_fetch_and_add(&crossing->used_ns, ran_ns);
+	client = thread->can_park ? client_on(thread->path) : NULL;
+	now_ns = coarse_clock();
+	if (client && precedes(client->debt.clock_ns, now_ns + client->debt.slack_ns + MAX_DEBT_NS))
+		meter_pay(&client->debt, ran_ns, now_ns);
+	return 0;
+}
+
+/* The kernel brings sum_exec_runtime up to date only at a switch or a tick. */
+static inline u64 runtime_now(struct pw_binding *thread)
+{
+	return bpf_ktime_get_ns() + thread->skew_ns;
+}
+
 /* Binds the current thread. If it is @held, that lasts through its sleeps. */
 SUBPROG int bind(struct pw_binding *thread, u64 path, bool held)
 {
 	unsigned long flags;
 	u64 lender, parks;
 
-	if (!thread || (thread->path == path && thread->held == (held ? path : 0)))
+	if (!thread || (thread->path == path && thread->held == (held ? path : 0) && !thread->awaited))
 		return 0;
 	bpf_local_irq_save(&flags);
 	lender = thread->lender;
@@ -72,6 +86,7 @@ SUBPROG int bind(struct pw_binding *thread, u64 path, bool held)
 	if (thread->path != path)
 		charge(thread, runtime_now(thread));
 	thread->held = held ? path : 0;
+	thread->awaited = 0;
 	set_path(thread, path);
 	if ((thread->lender != lender || thread->parks > parks) && bpf_ksym_exists(scx_bpf_kick_cpu))
 		scx_bpf_kick_cpu(bpf_get_smp_processor_id(), SCX_KICK_PREEMPT);
@@ -139,7 +154,7 @@ int BPF_PROG(on_switch, bool preempted, struct task_struct *previous, struct tas
 	struct pw_delivery *delivery = entry_at(deliveries, 0);
 	struct pw_binding *thread = binding_of(previous);
 
-	if (thread && thread->path)
+	if (thread && (thread->path || thread->awaited))
 		charge(thread, previous->se.sum_exec_runtime);
 	thread = binding_of(next);
 	if (thread)
@@ -155,7 +170,7 @@ int BPF_PROG(on_tick)
 {
 	struct pw_binding *thread = binding_here(false);
 
-	if (thread && thread->path)
+	if (thread && (thread->path || thread->awaited))
 		charge(thread, bpf_get_current_task_btf()->se.sum_exec_runtime);
 	return 0;
 }

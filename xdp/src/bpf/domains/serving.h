@@ -74,6 +74,7 @@ int BPF_PROG(receives, struct socket *file, struct msghdr *message, int size, in
 	} else if (!(flags & MSG_PEEK)) {
 		thread->held = 0;
 		thread->end = address;
+		thread->awaited = end->path + 1;
 	}
 	return 0;
 }
@@ -96,6 +97,8 @@ int BPF_PROG(sends, struct socket *file)
 		return 0;
 	}
 	if (end->role == CALLER_END && (end->is_between_requests || !thread->multiplexed)) {
+		if (thread->awaited)
+			notice_request(thread);
 		end->is_between_requests = false;
 		retag_both(end, address, thread->path);
 	} else {
@@ -124,7 +127,7 @@ int BPF_PROG(accepts, struct socket *file)
 
 	if (!thread)
 		return 0;
-	thread->held = thread->end = thread->parks = 0;
+	thread->held = thread->end = thread->awaited = thread->parks = 0;
 	if (first)
 		bind(thread, end && end->domain == thread->domain ? end->path : 0, false);
 	return 0;
