@@ -10,7 +10,10 @@ use nix::unistd::{Gid, Uid, User};
 use pathwarden_api::{Origin, PathView};
 use pathwarden_policies::domains::Confinement;
 use pathwarden_policies::{PathName, PathSettings, Settings};
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+};
+use std::collections::BTreeMap;
 use std::fs;
 
 /// Linux 6.12's, which can keep signals inside.
@@ -63,12 +66,22 @@ fn restrict_files(Confinement { read, write, .. }: &Confinement) -> Result<()> {
     Ok(())
 }
 
-fn restrict_calls() -> Result<()> {
-    let (rules, refusal) =
-        (FORBIDDEN.map(|call| (call, Vec::new())).into(), SeccompAction::Errno(libc::EPERM as u32));
+fn refuse_calls(rules: BTreeMap<libc::c_long, Vec<SeccompRule>>, error: libc::c_int) -> Result<()> {
+    let refusal = SeccompAction::Errno(error.cast_unsigned());
     let filter =
         SeccompFilter::new(rules, SeccompAction::Allow, refusal, std::env::consts::ARCH.try_into()?)?;
     Ok(seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?)
+}
+
+/// Without privilege, any other namespace needs a user namespace first.
+fn restrict_calls() -> Result<()> {
+    let flag = libc::CLONE_NEWUSER as u64;
+    let has_flag = SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::MaskedEq(flag), flag)?;
+    let mut rules = BTreeMap::from(FORBIDDEN.map(|call| (call, Vec::new())));
+    rules.insert(libc::SYS_clone, vec![SeccompRule::new(vec![has_flag])?]);
+    refuse_calls(rules, libc::EPERM)?;
+    // A filter cannot read this one's flags. At this error, C libraries go back to the older call.
+    refuse_calls([(libc::SYS_clone3, Vec::new())].into(), libc::ENOSYS)
 }
 
 fn confine(name: &PathName, confinement: &Confinement) -> Result<()> {

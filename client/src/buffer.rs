@@ -32,10 +32,8 @@ impl Mapping {
     fn of(file: BorrowedFd, access: ProtFlags) -> io::Result<Self> {
         let length = size_of(file)?;
         // SAFETY: the kernel chooses the place.
-        Ok(Self {
-            start: unsafe { mm::mmap(std::ptr::null_mut(), length, access, MapFlags::SHARED, file, 0)? },
-            length,
-        })
+        let start = unsafe { mm::mmap(std::ptr::null_mut(), length, access, MapFlags::SHARED, file, 0)? };
+        Ok(Self { start, length })
     }
 
     pub(crate) fn of_locked(file: BorrowedFd) -> io::Result<Self> {

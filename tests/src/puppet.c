@@ -135,7 +135,7 @@ static int obey(const char **words)
 	ON("nap", usleep(first * 1000));
 	ON("open", open(words[1], words[2] ? O_WRONLY | O_CREAT : O_RDONLY, 0600));
 	ON("signal", kill(first, 0));
-	ON("call", syscall(first, 0, 0, 0, 0));
+	ON("call", syscall(first, atol(words[2] ?: "0"), 0, 0, 0));
 	ON("uid", geteuid());
 
 	ON("enter", path_enter(first));

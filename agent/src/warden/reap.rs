@@ -167,7 +167,7 @@ impl Warden {
         let is_killed = at_once && victim.kill().is_ok();
 
         let (action, ending) =
-            (Some(verdict.action).filter(|_| verdict.rule != EXIT), path.settings().ending.clone());
+            ((verdict.rule != EXIT).then_some(verdict.action), path.settings().ending.clone());
         let cleanup =
             Cleanup { victim: victim.clone(), action, ending, nested, namespaces, eviction, workshop: None };
         let dying = Some((if is_killed { now() + QUICK_DEATH } else { now() }, cleanup));

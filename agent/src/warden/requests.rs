@@ -208,7 +208,7 @@ impl Warden {
             caller,
         )?;
         // Releasing a path does not put its processes out of its owner's reach.
-        let home = Some(self.home.cgroup_of(&owner)).filter(|_| caller.is_root() && !dry_run);
+        let home = (caller.is_root() && !dry_run).then(|| self.home.cgroup_of(&owner));
         let released = self
             .orphans
             .keys()

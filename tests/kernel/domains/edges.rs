@@ -84,6 +84,8 @@ fn a_domain_that_pathctl_starts_is_confined() {
         assert_eq!(confined.tries(order), -error, "{order}");
         twin.does(order);
     }
+    assert_eq!(confined.tries(&format!("call {} {}", libc::SYS_clone, libc::CLONE_NEWUSER)), -libc::EPERM);
+    confined.does("thread");
     pathctl("run domain.kind=dedicated domain.read=/missing -- true").failed(125, "there is no \"/missing\"");
     pathctl("set shop domain.read=/").failed(2, "only `pathctl run`");
 }
