@@ -8,7 +8,7 @@ const TOP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 fn lintian_finds_nothing_to_warn_of() {
     let folder = tempfile::tempdir().unwrap();
     shell(&format!(
-        "lintian --fail-on error,warning $({TOP}/packaging/make-deb {})",
+        "package=$({TOP}/packaging/make-deb {}); lintian --fail-on error,warning $package",
         folder.path().display()
     ));
 }
