@@ -36,7 +36,7 @@ pub(crate) fn built(name: &str) -> PathBuf {
     me.ancestors()
         .skip(1)
         .map(|folder| folder.join(name))
-        .find(|file| file.exists())
+        .find(|file| file.is_file())
         .expect("run `make build` first")
 }
 
