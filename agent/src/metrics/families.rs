@@ -92,11 +92,6 @@ impl Snapshot {
     }
 }
 
-/// The library leaves label values as they are. Cgroup names can hold these two, and no newline.
-fn escaped(value: &str) -> String {
-    value.replace('\\', r"\\").replace('"', "\\\"")
-}
-
 struct Page<'a>(DescriptorEncoder<'a>);
 
 impl Page<'_> {
@@ -123,7 +118,7 @@ impl Page<'_> {
     fn host(&mut self, status: &Status) -> fmt::Result {
         let Status { scheduler, cpus, throttling, .. } = status;
         let is = |state| f64::from(scheduler.state == state);
-        let cgroup = |name: &str| vec![("cgroup", escaped(name))];
+        let cgroup = |name: &str| vec![("cgroup", name.to_owned())];
 
         self.family(
             Gauge,
@@ -146,7 +141,7 @@ impl Page<'_> {
         )?;
         // The rest of the reason has pids and times in it.
         let reason = scheduler.last_ejection.as_deref().and_then(|reason| reason.split(':').next());
-        let reason = reason.map(|reason| (vec![("reason", escaped(reason))], 1.0));
+        let reason = reason.map(|reason| (vec![("reason", reason.to_owned())], 1.0));
         self.family(
             Gauge,
             "scheduler_last_ejection_info",
