@@ -1,4 +1,5 @@
 use std::env::var;
+use std::process::Command;
 
 fn main() {
     for name in ["fifo", "pass"] {
@@ -12,11 +13,24 @@ fn main() {
             .unwrap();
     }
 
-    println!("cargo:rerun-if-changed=src/cgi.c");
-    let cgi = std::path::Path::new(&std::env::var("OUT_DIR").unwrap()).join("cgi");
-    let built = std::process::Command::new("cc")
-        .args(["-std=gnu23", "-O2", "-static", "src/cgi.c", "-o"])
-        .arg(cgi)
-        .status();
-    assert!(built.is_ok_and(|status| status.success()), "cannot compile src/cgi.c");
+    // Debian 12's own `cc` has no C23. The puppet is linked in the guest, once the client library is built.
+    println!("cargo:rerun-if-changed=../client/include");
+    for (source, options, output) in [("src/cgi.c", "-static", "cgi"), ("src/puppet.c", "-c", "puppet.o")] {
+        println!("cargo:rerun-if-changed={source}");
+        let built = Command::new(var("BPF_CLANG").unwrap())
+            .args([
+                "-std=gnu23",
+                "-O2",
+                "-fPIE",
+                "-Wall",
+                "-Werror",
+                "-I../client/include",
+                options,
+                source,
+                "-o",
+            ])
+            .arg(format!("{}/{output}", var("OUT_DIR").unwrap()))
+            .status();
+        assert!(built.is_ok_and(|status| status.success()), "cannot compile {source}");
+    }
 }

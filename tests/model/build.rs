@@ -6,6 +6,7 @@ fn main() {
     cc::Build::new()
         .files(["src/rules.c", "src/siphash.c"])
         .include(RULES)
+        .compiler(std::env::var("BPF_CLANG").unwrap())
         .std("gnu23")
         .warnings_into_errors(true)
         .compile("rules");

@@ -17,9 +17,9 @@ impl Puppet {
     pub fn run_by(mut command: Command) -> Self {
         static INSTALL: Once = Once::new();
         INSTALL.call_once(|| {
-            let (library, top) = (built("libpathwarden_client.so"), env!("CARGO_MANIFEST_DIR"));
+            let (library, compiled) = (built("libpathwarden_client.so"), env!("OUT_DIR"));
             shell(&format!(
-                "cp {} /usr/local/lib; cc -std=gnu23 -Wall -Werror -I {top}/../client/include {top}/src/puppet.c \
+                "cp {} /usr/local/lib; cc {compiled}/puppet.o \
                 -L /usr/local/lib -Wl,-rpath,/usr/local/lib -lpathwarden_client -o /usr/local/bin/puppet",
                 library.display()
             ));

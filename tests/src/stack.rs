@@ -177,16 +177,21 @@ pub fn press(loads: &[Load], span: Duration) -> Vec<Vec<Duration>> {
 
 /// Two tenants' requests are charged as they cost alone, and little is left to the domains.
 pub fn check_attribution(stack: &Stack, agent: &Agent, route: &str, body_bytes: usize, span: Duration) {
+    const TURNS: u32 = 5;
+
     let targets = [format!("/{route}?loops=5000&rows=100"), format!("/{route}?loops=40000&rows=3000")];
     let loads = [
         Load { body_bytes, ..Load::new(ALICE, &targets[0], 2) },
         Load { body_bytes: body_bytes / 2, ..Load::new(BOB, &targets[1], 2) },
     ];
-    let alone = loads.map(|load| {
+    // They take turns, so that on the real clock a change in the host's speed falls on both.
+    let mut spent = [(Duration::ZERO, 0); 2];
+    for at in [0, 1].repeat(TURNS as usize) {
         let before = stack.usage();
-        let served = press(&[load], span / 2)[0].len();
-        (stack.usage() - before).as_secs_f64() / served as f64
-    });
+        spent[at].1 += press(&[loads[at]], span / 2 / TURNS)[0].len();
+        spent[at].0 += stack.usage() - before;
+    }
+    let alone = spent.map(|(time, served)| time.as_secs_f64() / served as f64);
 
     let read = || {
         let ledger =
