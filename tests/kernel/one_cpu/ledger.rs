@@ -64,7 +64,9 @@ fn cpu_time_is_split_into_reserved_spare_waiting_and_throttled() {
     let agent = Agent::start();
     let paths = [
         agent.hard("hard", "0.2"),
-        agent.path("floor", "cpu.reserve=0.1"),
+        // With the same period it could be due just before the hard path, which would then spend up
+        // to a millisecond of each period waiting its turn, and not throttled.
+        agent.path("floor", "cpu.reserve=2ms/20ms"),
         agent.path("capped", "").with("cpu.max", "1000 10000"),
     ];
     let _loads = paths.each_ref().map(|path| path.spin(1));
