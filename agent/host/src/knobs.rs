@@ -9,6 +9,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use strum::{EnumIter, IntoStaticStr};
 
@@ -108,6 +109,12 @@ impl Knob {
         systemd::set(unit, property, &value)
     }
 
+    /// Whether its value may be one that systemd was asked for, and did not confirm.
+    fn is_pending(self, cgroup: &CgroupPath) -> bool {
+        let unit = systemd::unit_of(cgroup);
+        unit.zip(self.property()).is_some_and(|(unit, property)| systemd::is_pending(unit, property))
+    }
+
     fn property(self) -> Option<&'static str> {
         match self {
             Self::MemoryMax => Some("MemoryMax"),
@@ -128,6 +135,12 @@ struct Loan {
     set: u64,
 }
 
+/// Those that systemd gave no answer about as they were repaid. A new agent finds them by their files.
+fn overdue() -> MutexGuard<'static, Vec<Loan>> {
+    static OVERDUE: Mutex<Vec<Loan>> = Mutex::new(Vec::new());
+    OVERDUE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 fn loans() -> PathBuf {
     Path::new(RUNTIME_DIR).join("borrowed")
 }
@@ -146,13 +159,21 @@ impl Loan {
     }
 
     /// A value that somebody else has set since stays. A unit's properties outlive its cgroup.
-    fn repay(&self) -> io::Result<()> {
-        let Self { cgroup, id, knob, original, set } = self;
-        if cgroups::id(cgroup) != Some(*id) {
-            // A unit that has gone altogether has nothing to put back.
-            systemd::unit_of(cgroup).map(|_| knob.turn(cgroup, original));
-        } else if knob.shows(&knob.text(cgroup), *set) {
-            knob.turn(cgroup, original)?;
+    fn repay(self) -> io::Result<()> {
+        let Self { cgroup, id, knob, original, set } = &self;
+        let is_gone = cgroups::id(cgroup) != Some(*id);
+        let is_ours = match is_gone {
+            true => systemd::unit_of(cgroup).is_some(),
+            false => knob.shows(&knob.text(cgroup), *set) || knob.is_pending(cgroup),
+        };
+        let turned = if is_ours { knob.turn(cgroup, original) } else { Ok(()) };
+        if systemd::is_unanswered(&turned) {
+            overdue().push(self);
+            return turned;
+        }
+        // A unit that has gone altogether has nothing to put back.
+        if !is_gone {
+            turned?;
         }
         systemd::unit_of(cgroup)
             .zip(knob.property())
@@ -164,9 +185,13 @@ impl Loan {
 
 /// Sets `knob` to `most`, unless it was tighter before it was borrowed.
 pub fn tighten(cgroup: &CgroupPath, id: u64, knob: Knob, most: u64) -> io::Result<()> {
-    let (file, present) = (loan_file(id, knob), knob.text(cgroup));
-    let standing = Loan::read(&file).filter(|loan| knob.shows(&present, loan.set));
-    if standing.as_ref().is_some_and(|loan| loan.set == most) {
+    // What an earlier loan has left there would look like the unit's own.
+    let earlier =
+        Vec::from_iter(overdue().extract_if(.., |loan| loan.cgroup == *cgroup && loan.knob == knob));
+    earlier.into_iter().try_for_each(Loan::repay)?;
+    let (file, present, is_pending) = (loan_file(id, knob), knob.text(cgroup), knob.is_pending(cgroup));
+    let standing = Loan::read(&file).filter(|loan| is_pending || knob.shows(&present, loan.set));
+    if !is_pending && standing.as_ref().is_some_and(|loan| loan.set == most) {
         return Ok(());
     }
     let original = standing.as_ref().map_or(present, |loan| loan.original.clone());
@@ -180,7 +205,16 @@ pub fn tighten(cgroup: &CgroupPath, id: u64, knob: Knob, most: u64) -> io::Resul
 }
 
 pub fn give_back(id: u64, knob: Knob) -> io::Result<()> {
-    Loan::read(&loan_file(id, knob)).map_or(Ok(()), |loan| loan.repay())
+    Loan::read(&loan_file(id, knob)).map_or(Ok(()), Loan::repay)
+}
+
+pub fn are_overdue() -> bool {
+    !overdue().is_empty()
+}
+
+/// Gives back what systemd was too slow for, and stops if it still is.
+pub fn give_back_overdue() -> io::Result<()> {
+    std::iter::from_fn(|| overdue().pop()).try_for_each(Loan::repay)
 }
 
 /// Gives back every knob but those on a living cgroup that are still `wanted`.
@@ -188,5 +222,5 @@ pub fn give_back_unless(wanted: impl Fn(u64, Knob) -> bool) -> io::Result<()> {
     let all = fs::read_dir(loans()).into_iter().flatten().filter_map(|entry| Loan::read(&entry.ok()?.path()));
     let unwanted =
         all.filter(|loan| !wanted(loan.id, loan.knob) || cgroups::id(&loan.cgroup) != Some(loan.id));
-    unwanted.map(|loan| loan.repay()).fold(Ok(()), Result::and)
+    unwanted.map(Loan::repay).fold(Ok(()), Result::and)
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 /// systemd enables the cpu controller when it is given a quota to keep.
@@ -16,6 +17,9 @@ const COUNTERS: [(&str, &str); 3] =
     [("memory", "MemoryAccounting"), ("pids", "TasksAccounting"), ("io", "IOAccounting")];
 
 const WEIGHTS_UNIT: &str = "pathwarden-weights.service";
+
+/// The agent's loop waits this long for systemd.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 static IS_BEHIND: AtomicBool = AtomicBool::new(false);
 
@@ -33,11 +37,23 @@ pub fn unit_of(cgroup: &CgroupPath) -> Option<&str> {
     cgroup.unit().filter(|_| is_running())
 }
 
+/// Whether systemd gave no answer in time, so that it may or may not have done what was asked.
+pub fn is_unanswered(outcome: &io::Result<()>) -> bool {
+    outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::TimedOut)
+}
+
 /// Runs `systemctl COMMAND… -- OPERAND…`.
 pub fn control(command: &[&str], operands: &[&str]) -> io::Result<()> {
-    let mut systemctl = Command::new("systemctl");
-    systemctl.args(command).arg("--").args(operands).env("SYSTEMD_BUS_TIMEOUT", "5");
-    output_of(&mut systemctl).map(drop)
+    let (mut systemctl, began) = (Command::new("systemctl"), Instant::now());
+    systemctl
+        .args(command)
+        .arg("--")
+        .args(operands)
+        .env("SYSTEMD_BUS_TIMEOUT", PATIENCE.as_secs().to_string());
+    output_of(&mut systemctl).map(drop).map_err(|error| match began.elapsed() < PATIENCE {
+        true => error,
+        false => io::Error::new(io::ErrorKind::TimedOut, error),
+    })
 }
 
 /// Without the cpu controller, the stock scheduler shares the CPU among sessions, and so among services.
@@ -74,6 +90,9 @@ struct Note {
     unit: String,
     before: Option<String>,
     since: Option<String>,
+    /// systemd has been asked, and has not answered.
+    #[serde(default)]
+    is_pending: bool,
 }
 
 fn notes() -> PathBuf {
@@ -89,6 +108,10 @@ impl Note {
     fn read(file: &Path) -> Option<Self> {
         serde_json::from_slice(&fs::read(file).ok()?).ok()
     }
+
+    fn accounts_for(&self, drop_in: Option<&String>) -> bool {
+        self.is_pending || self.since.as_ref() == drop_in
+    }
 }
 
 fn drop_in(unit: &str, property: &str) -> PathBuf {
@@ -96,22 +119,33 @@ fn drop_in(unit: &str, property: &str) -> PathBuf {
     format!("/run/systemd/{folder}/{unit}.d/50-{property}.conf").into()
 }
 
+/// Whether the property may have the value that was last asked for, or still the one before.
+pub fn is_pending(unit: &str, property: &str) -> bool {
+    Note::read(&Note::file(unit, property)).is_some_and(|note| note.is_pending)
+}
+
 /// Sets a property until [`withdraw`], or the next boot.
 pub fn set(unit: &str, property: &str, value: &str) -> io::Result<()> {
     let (file, present) = (Note::file(unit, property), || fs::read_to_string(drop_in(unit, property)).ok());
-    let before =
-        Note::read(&file).filter(|note| note.since == present()).map_or_else(present, |note| note.before);
-    control(&["set-property", "--runtime"], &[unit, &format!("{property}={value}")])?;
+    let before = Note::read(&file)
+        .filter(|note| note.accounts_for(present().as_ref()))
+        .map_or_else(present, |note| note.before);
+    let note = |is_pending| {
+        let note = Note { unit: unit.to_owned(), before: before.clone(), since: present(), is_pending };
+        fs::write(&file, serde_json::to_vec(&note)?)
+    };
     fs::create_dir_all(notes().join(property))?;
-    fs::write(file, serde_json::to_vec(&Note { unit: unit.to_owned(), before, since: present() })?)
+    note(true)?;
+    let outcome = control(&["set-property", "--runtime"], &[unit, &format!("{property}={value}")]);
+    note(is_unanswered(&outcome)).and(outcome)
 }
 
 /// Puts back the drop-in of a property that has its old value again, unless somebody has set it since.
 pub fn withdraw(unit: &str, property: &str) -> io::Result<()> {
     let (file, drop_in) = (Note::file(unit, property), drop_in(unit, property));
-    let Some(Note { before, since, .. }) = Note::read(&file) else { return Ok(()) };
-    if since.is_some() && since == fs::read_to_string(&drop_in).ok() {
-        before.map_or_else(|| fs::remove_file(&drop_in), |text| fs::write(&drop_in, text))?;
+    let Some(note) = Note::read(&file) else { return Ok(()) };
+    if fs::read_to_string(&drop_in).is_ok_and(|text| note.accounts_for(Some(&text))) {
+        note.before.map_or_else(|| fs::remove_file(&drop_in), |text| fs::write(&drop_in, text))?;
         // It stays if it has others in it.
         let _ = drop_in.parent().map(fs::remove_dir);
         IS_BEHIND.store(true, Relaxed);

@@ -6,7 +6,7 @@ use super::{Remains, Warden};
 use crate::inputs::Input;
 use crate::{cgroups, now};
 use pathwarden_bpf::{CgroupId, Event};
-use pathwarden_host::systemd;
+use pathwarden_host::{knobs, systemd};
 use pathwarden_policies::admission::Request;
 use pathwarden_policies::{CgroupPath, PathName};
 use std::collections::BTreeSet;
@@ -19,7 +19,7 @@ impl Warden {
     /// Acts on what the kernel has reported and on what has fallen due. It waits for either, `until` some time if given.
     pub fn catch_up(&mut self, until: Option<Duration>) {
         self.act();
-        if systemd::is_behind() {
+        if systemd::is_behind() || knobs::are_overdue() {
             self.reload_systemd_at.get_or_insert_with(|| now() + RELOAD_DELAY);
         }
         let patience =
@@ -72,6 +72,8 @@ impl Warden {
             self.deploy(Plan::default());
         }
         if self.reload_systemd_at.take_if(|at| *at <= now()).is_some() {
+            knobs::give_back_overdue()
+                .unwrap_or_else(|error| tracing::error!("cannot put a unit's setting back: {error}"));
             tokio::task::spawn_blocking(|| {
                 systemd::catch_up().unwrap_or_else(|error| tracing::warn!("{error}"))
             });

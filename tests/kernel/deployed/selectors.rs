@@ -70,14 +70,15 @@ fn units_and_users_are_followed_by_name_and_by_pattern() {
     pathctl_as(1234, "create grab unit=ssh").failed(1, "only root may use unit");
 }
 
+fn state() -> String {
+    shell(
+        "systemctl show -p MemoryMax -p TasksMax -p IOAccounting nginx; grep -r . /run/systemd/system.control",
+    )
+}
+
 #[test]
 fn a_units_own_settings_come_back_on_release() {
     let _host = Host::start();
-    let state = || {
-        shell(
-            "systemctl show -p MemoryMax -p TasksMax -p IOAccounting nginx; grep -r . /run/systemd/system.control",
-        )
-    };
     shell("systemctl start nginx; systemctl set-property --runtime nginx MemoryMax=500M");
     let before = state();
     pathctl(&format!(
@@ -91,6 +92,43 @@ fn a_units_own_settings_come_back_on_release() {
     pathctl("release web").succeeded();
     assert_eq!(state(), before);
     shell("systemctl revert nginx");
+}
+
+const ARMED: &str = "/run/lose-answer";
+
+/// The next `systemctl set-property` of this `value` times out, after it has been obeyed or without that.
+fn lose_answer(value: &str, is_obeyed: bool) {
+    let script = format!(
+        r#"#!/bin/sh
+case "$*" in set-property*={value}) rm {ARMED} ;; *) false ;; esac || exec /usr/bin/systemctl "$@"
+{is_obeyed} && /usr/bin/systemctl "$@"
+sleep "$SYSTEMD_BUS_TIMEOUT"
+exit 1
+"#
+    );
+    // A shell may still be reading the last one, and `install` leaves that file alone.
+    std::fs::write(ARMED, script).unwrap();
+    shell(&format!("install {ARMED} /usr/local/bin/systemctl"));
+}
+
+#[test]
+fn a_units_own_settings_come_back_though_systemd_is_slow_to_answer() {
+    let _host = Host::start();
+    shell("systemctl start nginx; systemctl set-property --runtime nginx MemoryMax=500M");
+    let before = state();
+    let await_loss = || wait_until("an answer is lost", ms(60_000), || !std::fs::exists(ARMED).unwrap());
+    lose_answer("67108864", true);
+    pathctl("create web unit=nginx limit.memory.max=64M").succeeded();
+    await_loss();
+    lose_answer("524288000", false);
+    shell("systemctl restart nginx");
+    await_loss();
+    assert_eq!(await_state("web", "unreserved").read("memory.max"), "67108864\n");
+    lose_answer("524288000", false);
+    pathctl("release web").succeeded();
+    await_loss();
+    wait_until("the unit is as it was", ms(90_000), || state() == before);
+    shell("rm /usr/local/bin/systemctl; /usr/bin/systemctl revert nginx");
 }
 
 #[test]
