@@ -92,6 +92,7 @@ impl Gate {
             heirs: Table::open(&folder, "heirs")?,
             host: Table::open(&folder, "domain_host")?,
             evict: Program::fd_from_pinned_path(folder.join("evict"))?.into(),
+            renew: Program::fd_from_pinned_path(folder.join("renew"))?,
             folder,
         })
     }

@@ -31,6 +31,7 @@ pub struct DomainHooks {
     host: Table<u32, domain_host>,
     /// It has one target at a time.
     evict: Mutex<OwnedFd>,
+    renew: OwnedFd,
 }
 
 /// A path's presence in a domain.

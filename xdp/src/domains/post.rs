@@ -8,7 +8,7 @@ use crate::table::now;
 use anyhow::Result;
 use bytemuck::{Zeroable, bytes_of};
 use pathwarden_bpf::CgroupId;
-use pathwarden_bpf::plumbing::nanoseconds;
+use pathwarden_bpf::plumbing::{call, nanoseconds};
 use pathwarden_policies::domains::{
     DomainSettings, Edge, Kind, MAX_DOMAINS, MAX_EDGES, Undeclared, upstream_of,
 };
@@ -132,6 +132,7 @@ impl DomainHooks {
         self.domains.make(&domains, is_same_domain)?;
         self.host
             .put(0, &domain_host { generation: nanoseconds(now()), agent_tgid: std::process::id().into() })?;
+        call(&self.renew, 0_u64)?;
 
         let known: BTreeSet<_> =
             domains.iter().map(|pair| pair.0).chain(clients.iter().map(|pair| pair.0)).collect();

@@ -166,6 +166,31 @@ int BPF_PROG(on_waking, struct task_struct *woken)
 }
 
 /*
+ * The agent calls this after a change. A thread that is waiting for a CPU meets no hook, and may go
+ * on waiting under the old terms. The others are left to their next hook, tick or wake-up.
+ */
+SEC("syscall")
+int renew(void *unused)
+{
+	struct task_struct *task;
+
+	bpf_rcu_read_lock();
+	bpf_for_each(task, task, NULL, BPF_TASK_ITER_ALL_THREADS) {
+		struct pw_binding *thread = binding_of(task);
+		unsigned long flags;
+
+		if (!thread)
+			continue;
+		bpf_local_irq_save(&flags);
+		if (!(task->__state & TASK_INTERRUPTIBLE) && !BPF_CORE_READ_BITFIELD(task, on_cpu))
+			binding_current(thread, task);
+		bpf_local_irq_restore(&flags);
+	}
+	bpf_rcu_read_unlock();
+	return 0;
+}
+
+/*
  * path_enter and path_leave. A hook can answer only with an error, so EISCONN stands for success.
  * Neither takes a path's name: a thread can bill only a path whose connection its domain has.
  */
