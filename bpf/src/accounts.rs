@@ -152,6 +152,9 @@ impl Accounts {
     pub fn read(&self, cgroup: CgroupId, answers: bool) -> Option<Account> {
         let kind = if answers { intf::pw_errand_kind_PW_ANSWER } else { intf::pw_errand_kind_PW_READ };
         let account = self.send(kind, cgroup).ok()?.account;
+        // Part of an interrupt can be counted before all of it is taken off. A limit once reached stays so.
+        let limit = account.limits[intf::pw_cpu_resource_PW_CPU_TIME as usize];
+        let reached_ns = if account.spent == 0 { 0 } else { limit.max_ns };
         Some(Account {
             serial: account.serial,
             populated: (account.population != u64::from(intf::pw_population_PW_UNCHANGED))
@@ -170,7 +173,9 @@ impl Accounts {
             only_client: (account.clients == 1).then(|| address_of(account.client)),
             abandoned_sockets: account.abandoned_sockets,
             is_metered: account.limits.iter().any(|limit| limit.max_ns > 0),
-            metered: Duration::from_nanos(account.used_ns.cast_signed().max(0).cast_unsigned()),
+            metered: Duration::from_nanos(
+                account.used_ns.cast_signed().max(0).cast_unsigned().max(reached_ns),
+            ),
             long_runs: account.long_runs,
             long_run: Duration::from_nanos(account.long_run_ns),
         })

@@ -145,6 +145,8 @@ static inline bool meter_bind(task_t *task, u64 cgroup_id)
 	if (task->meter != meter) {
 		task->meter = meter;
 		task->run_ns = 0;
+		/* One that is running here is charged once more before its next turn. */
+		task->interrupted_ns = interrupted_on(bpf_get_smp_processor_id());
 	}
 	return account && account_is_halted(account);
 }
