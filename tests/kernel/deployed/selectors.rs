@@ -94,41 +94,38 @@ fn a_units_own_settings_come_back_on_release() {
     shell("systemctl revert nginx");
 }
 
-const ARMED: &str = "/run/lose-answer";
-
-/// The next `systemctl set-property` of this `value` times out, after it has been obeyed or without that.
-fn lose_answer(value: &str, is_obeyed: bool) {
-    let script = format!(
-        r#"#!/bin/sh
-case "$*" in set-property*={value}) rm {ARMED} ;; *) false ;; esac || exec /usr/bin/systemctl "$@"
-{is_obeyed} && /usr/bin/systemctl "$@"
+/// Times out once for each file `/run/obeyed-VALUE` or `/run/ignored-VALUE`, when that value is to be set.
+const SLOW_SYSTEMCTL: &str = r#"#!/bin/sh
+for last; do value=${last#*=}; done
+if rm "/run/obeyed-$value" 2>/dev/null; then
+    /usr/bin/systemctl "$@"
+elif ! rm "/run/ignored-$value" 2>/dev/null; then
+    exec /usr/bin/systemctl "$@"
+fi
 sleep "$SYSTEMD_BUS_TIMEOUT"
 exit 1
-"#
-    );
-    // A shell may still be reading the last one, and `install` leaves that file alone.
-    std::fs::write(ARMED, script).unwrap();
-    shell(&format!("install {ARMED} /usr/local/bin/systemctl"));
-}
+"#;
 
 #[test]
 fn a_units_own_settings_come_back_though_systemd_is_slow_to_answer() {
     let _host = Host::start();
+    std::fs::write("/run/systemctl", SLOW_SYSTEMCTL).unwrap();
+    shell("install /run/systemctl /usr/local/bin");
     shell("systemctl start nginx; systemctl set-property --runtime nginx MemoryMax=500M");
     let before = state();
-    let await_loss = || wait_until("an answer is lost", ms(60_000), || !std::fs::exists(ARMED).unwrap());
-    lose_answer("67108864", true);
-    pathctl("create web unit=nginx limit.memory.max=64M").succeeded();
-    await_loss();
-    lose_answer("524288000", false);
-    shell("systemctl restart nginx");
-    await_loss();
-    assert_eq!(await_state("web", "unreserved").read("memory.max"), "67108864\n");
-    lose_answer("524288000", false);
-    pathctl("release web").succeeded();
-    await_loss();
+    let losing = |request: &str, command: &str| {
+        let file = format!("/run/{request}");
+        shell(&format!("touch {file}; {command}"));
+        wait_until(&format!("{request} has timed out"), ms(60_000), || !std::fs::exists(&file).unwrap());
+    };
+    losing("obeyed-67108864", "pathctl create web unit=nginx limit.memory.max=64M");
+    losing("ignored-524288000", "systemctl restart nginx");
+    let cgroup = await_state("web", "unreserved");
+    pathctl("set web limit.memory.max=128M").succeeded();
+    wait_until("the limit is loosened", ms(30_000), || cgroup.read("memory.max") == "134217728\n");
+    losing("ignored-524288000", "pathctl release web");
     wait_until("the unit is as it was", ms(90_000), || state() == before);
-    shell("rm /usr/local/bin/systemctl; /usr/bin/systemctl revert nginx");
+    shell("systemctl revert nginx; rm /usr/local/bin/systemctl");
 }
 
 #[test]
