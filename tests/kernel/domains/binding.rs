@@ -122,6 +122,14 @@ fn a_worker_has_its_paths_reservation_and_its_own_cgroups_cap() {
     share("without inheritance", 0.01);
     pathctl("set back domain.inherit=").succeeded();
     share("with it again", 0.5);
+    back.write("cpu.weight", "1");
+    for _ in 0..3 {
+        pathctl("set back domain.inherit=false").succeeded();
+        share("starved", 0.0);
+        pathctl("set back domain.inherit=").succeeded();
+        share("without waiting for a turn", 0.5);
+    }
+    back.write("cpu.weight", "100");
     shell("pathctl release front; pathctl set back domain.kind=");
     share("once there is no domain", 0.01);
 }
